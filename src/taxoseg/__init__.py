@@ -1,0 +1,10 @@
+"""Scene parsing that knows how classes relate."""
+
+import os
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # before the hub's client, which reads it once, is imported
+
+from taxoseg.api import demo, evaluate, load, predict, score, train
+from taxoseg.errors import InputError
+
+__all__ = ["InputError", "demo", "evaluate", "load", "predict", "score", "train"]

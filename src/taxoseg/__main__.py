@@ -1,0 +1,3 @@
+from taxoseg.cli import main
+
+main()

@@ -1,0 +1,206 @@
+"""The verbs. Each imports what it needs when it is called, so that help and light work start at once.
+
+Their docstrings are also the command line's help.
+"""
+
+import itertools
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from taxoseg.config import Source
+    from taxoseg.infer.model import Model
+
+File = str | os.PathLike[str]
+Files = File | Sequence[File]
+
+
+def train(
+    data: Files = (),
+    out: File | None = None,
+    *,
+    model: str | None = None,
+    method: str | Sequence[str] | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    size: int | str | None = None,
+    batch_size: int | None = None,
+    config: File | None = None,
+    taxonomy: File | None = None,
+    images: File | None = None,
+    masks: File | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train a model, and score it on the validation split.
+
+    Args:
+        data: A folder of images and labels.
+        out: The folder for the run.
+        model: default, or BACKBONE/HEAD: any timm backbone, with light, psp, ccnet or fcn.
+        method: One or more of flat, hsnet, dependency and tree, with commas between them.
+        steps: Train for this many steps.
+        minutes: Fit the whole run into this time.
+        seed: Seeds the weights, the crops and the augmentation.
+        size: Scale images to about SIZE x SIZE pixels, or keep them native.
+        batch_size: Crops in each step.
+        config: A file of settings, such as a run's config.yaml, or the name of a recipe.
+        taxonomy: A taxonomy file, or the name of a built-in one.
+        images: A folder of images, in place of DATA.
+        masks: The folder of their masks.
+        device: auto, cpu, cuda, cuda:N or mps.
+        overwrite: Replace a run that is already in the folder.
+    """
+    started = time.monotonic()
+    from taxoseg.config import build_settings
+    from taxoseg.errors import InputError
+    from taxoseg.training.folder import check_free
+
+    if out is None:
+        raise InputError("Say where the run goes, for example with `--out runs/first`.")
+    named = {"model": model, "method": method, "steps": steps, "minutes": minutes, "seed": seed, "size": size}
+    sources = [_source(path, images, masks, taxonomy) for path in _listed(data) or [None]]
+    given = {"data": sources if data or images or masks else None, "batch_size": batch_size, "device": device}
+    changes = settings | {key: value for key, value in (named | given).items() if value is not None}
+    resolved = build_settings(config and Path(config), changes, taxonomy and os.fspath(taxonomy))
+    check_free(Path(out), overwrite)
+    from taxoseg.training.run import run
+
+    return run(resolved, Path(out), started)
+
+
+def load(model: File, device: str = "auto") -> "Model":
+    """Open a run folder or its model.safetensors. It needs no other file and no network."""
+    from taxoseg.card import model_file
+
+    path = model_file(Path(model))
+    from taxoseg.infer.model import Model
+    from taxoseg.nn.engine import TorchEngine
+    from taxoseg.nn.hardware import choose_hardware
+    from taxoseg.nn.store import load_model
+
+    hardware = choose_hardware(device)
+    return Model(TorchEngine(*load_model(path), hardware))
+
+
+def evaluate(
+    model: "File | Model",
+    data: File | None = None,
+    *,
+    split: str | None = None,
+    tta: bool = False,
+    taxonomy: File | None = None,
+    images: File | None = None,
+    masks: File | None = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Score a model on labelled data, at every level of the tree.
+
+    Args:
+        model: A run folder, or its model.safetensors.
+        data: A folder of images and labels.
+        split: The split to score. By default val, or all the images if there are no splits.
+        tta: Average over several scales, each plain and mirrored.
+        taxonomy: A taxonomy file, or the name of a built-in one.
+        images: A folder of images, in place of DATA.
+        masks: The folder of their masks.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    from taxoseg.infer.evaluation import examples_to_score, score_model
+
+    source = _source(data, images, masks, taxonomy)
+    loaded = _loaded(model, device)
+    return score_model(loaded, examples_to_score(loaded, source, split), tta)
+
+
+def score(
+    predictions: File,
+    data: File | None = None,
+    *,
+    split: str | None = None,
+    taxonomy: File | None = None,
+    images: File | None = None,
+    masks: File | None = None,
+) -> dict[str, Any]:
+    """Score masks made by any tool against labelled data.
+
+    Args:
+        predictions: A folder of masks named after the images, or the folder that predict wrote.
+        data: A folder of images and labels.
+        split: The split to score. By default the one that the predictions are for.
+        taxonomy: A taxonomy file, or the name of a built-in one.
+        images: A folder of images, in place of DATA.
+        masks: The folder of their true masks.
+    """
+    from taxoseg.infer.scoring import score_folder
+
+    return score_folder(Path(predictions), _source(data, images, masks, taxonomy), split)
+
+
+def predict(
+    model: "File | Model",
+    inputs: Files,
+    out: File,
+    *,
+    level: int | None = None,
+    confidence: bool = False,
+    tta: bool = False,
+    device: str = "auto",
+) -> list[Path]:
+    """Write a mask and an overlay for each image.
+
+    Args:
+        model: A run folder, or its model.safetensors.
+        inputs: Image files, or folders of them.
+        out: The folder for masks/, overlays/ and classes.json.
+        level: Answer on this level of the tree, where 1 is the top.
+        confidence: Also write each pixel's probability, from 0 to 255, to confidence/.
+        tta: Average over several scales, each plain and mirrored.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    from taxoseg.infer.batch import name_inputs, predict_files
+
+    named = name_inputs([Path(path) for path in _listed(inputs)], Path(out))
+    return predict_files(_loaded(model, device), named, Path(out), level=level, confidence=confidence, tta=tta)
+
+
+def demo(out: File | None = None, *, overwrite: bool = False, **settings: Any) -> dict[str, Any]:
+    """Draw some synthetic streets, train on them for a minute, score the model and write overlays.
+
+    Args:
+        out: The folder for the run. By default runs/demo, or the next free name.
+        overwrite: Replace a run that is already in the folder.
+    """
+    from taxoseg.console import say
+    from taxoseg.data.synthetic import draw_streets
+    from taxoseg.training.folder import check_free
+
+    names = (Path("runs", f"demo-{n}" if n > 1 else "demo") for n in itertools.count(1))
+    run = Path(out) if out else next(name for name in names if overwrite or not name.exists())
+    check_free(run, overwrite)
+    say(f"The demo's data is synthetic: street scenes drawn into {run / 'data'}. Its scores say nothing about photos.")
+    draw_streets(run / "data")
+    length = {} if "steps" in settings else {"minutes": 1}
+    scores = train(run / "data", run, overwrite=True, **(length | settings))
+    predict(run, run / "data" / "images" / "val", run / "predictions")
+    say(f"Look at the pictures in {run / 'predictions' / 'overlays'}.")
+    return scores
+
+
+def _listed(paths: Files) -> list[File]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+def _source(*parts: File | None) -> "Source":
+    from taxoseg.config import Source
+
+    return Source(**{key: part and os.fspath(part) for key, part in zip(Source.__struct_fields__, parts)})
+
+
+def _loaded(model: "File | Model", device: str) -> "Model":
+    return load(model, device) if isinstance(model, str | os.PathLike) else model

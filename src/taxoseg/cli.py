@@ -1,0 +1,85 @@
+"""The command line: each verb of `api`, with the same arguments, and its result printed."""
+
+import inspect
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from taxoseg import api
+from taxoseg.errors import InputError
+
+app = App(
+    name="taxoseg",
+    help="Scene parsing that knows how classes relate.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+)
+
+_POSITIONAL = {"data", "model", "inputs", "predictions", "study"}
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+_JSON = Annotated[bool, Parameter(help="Print one JSON document instead of a table.")]
+_SET = Annotated[Sequence[str], Parameter(help="Change any other setting, as NAME=VALUE. May be repeated.")]
+_PLAIN_TYPES: dict[object, object] = {
+    api.Files: list[str],
+    int | None: int | None,
+    float | None: float | None,
+    int: int,
+    bool: bool,
+}
+
+
+def _command(name: str, verb: Callable[..., Any], show: Callable[[Any], str], as_json: bool = True) -> None:
+    parameters = []
+    for given in inspect.signature(verb).parameters.values():
+        if given.kind == given.VAR_KEYWORD:
+            parameters.append(inspect.Parameter("set", _KEYWORD, default=(), annotation=_SET))
+        else:
+            positional = given.name in _POSITIONAL and given.kind != _KEYWORD
+            kind = given.POSITIONAL_ONLY if positional else _KEYWORD
+            parameters.append(given.replace(kind=kind, annotation=_PLAIN_TYPES.get(given.annotation, str)))
+    if as_json:
+        parameters.append(inspect.Parameter("json", _KEYWORD, default=False, annotation=_JSON))
+
+    def command(*args: Any, **options: Any) -> None:
+        wants_json = options.pop("json", False)
+        settings = dict(map(_setting, options.pop("set", ())))
+        result = verb(*args, **(settings | options))
+        print(json.dumps(result, indent=2) if wants_json else show(result))
+
+    command.__doc__ = verb.__doc__
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    app.command(command, name=name, sort_key=len(list(app)))
+
+
+def _setting(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not equals or name in _POSITIONAL - {"model"}:
+        raise InputError(f"--set takes a setting as NAME=VALUE, such as lr=0.001, not {text!r}.")
+    listed = value.startswith("[") or ("," in value and name != "weights")
+    return name.strip(), [item.strip() for item in value.strip("[]").split(",")] if listed else value
+
+
+def _scores(scores: dict[str, Any]) -> str:
+    from taxoseg.report.tables import scores_table
+
+    return scores_table(scores)
+
+
+_command("demo", api.demo, _scores)
+_command("train", api.train, _scores)
+_command("eval", api.evaluate, _scores)
+_command("score", api.score, _scores)
+_command("predict", api.predict, lambda masks: f"Wrote {len(masks)} masks, each with an overlay.", as_json=False)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except (InputError, CycloptsError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,33 @@
+"""A colour for each node of a taxonomy."""
+
+import colorsys
+
+import numpy as np
+
+from taxoseg.taxonomy import IGNORE, Taxonomy
+
+_SHADES = ((0.52, 0.85), (0.30, 0.80), (0.76, 0.85), (0.44, 0.40), (0.66, 0.45))  # lightness, saturation
+
+
+def node_colours(taxonomy: Taxonomy) -> np.ndarray:
+    """(nodes + 1, 3) bytes; the last row, which VOID indexes, is black.
+
+    A node keeps the colour that the masks give it. Otherwise each top-level group has its own range
+    of hues, and the classes in it differ in shade.
+    """
+    families: dict[int, list[int]] = {}
+    for node, path in taxonomy.paths.items():
+        families.setdefault(path[0], []).append(node)
+    shares = np.sqrt([len(family) for family in families.values()])
+    shares /= shares.sum()
+    table = np.zeros((len(taxonomy.names) + 1, 3), np.uint8)
+    for rank, (family, start, share) in enumerate(zip(families.values(), np.cumsum(shares) - shares, shares)):
+        family.sort(key=lambda node: node >= len(taxonomy))
+        for i, node in enumerate(family):
+            hue = 0.58 + start + share * (0.15 + 0.7 * (i + 0.5) / len(family))
+            shade = i if len(family) > 1 or len(families) <= 8 else rank
+            table[node] = np.round(np.multiply(colorsys.hls_to_rgb(hue % 1, *_SHADES[shade % len(_SHADES)]), 255))
+    for value, name in reversed(taxonomy.labels.items()):
+        if isinstance(value, str) and name != IGNORE:
+            table[taxonomy.index[name]] = list(bytes.fromhex(value[1:]))
+    return table

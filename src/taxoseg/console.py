@@ -1,0 +1,71 @@
+"""Messages and progress bars. Both go to standard error, which leaves standard output to results."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
+_LOG_EVERY = 15  # seconds between progress lines when there is no terminal to draw a bar on
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
+def say(message: str) -> None:
+    _console.print(message, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    _console.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02d}"
+
+
+class Bar:
+    """A progress bar with the time left. In a log file it becomes an occasional line."""
+
+    def __init__(self, title: str, total: int) -> None:
+        self._drawn = _console.is_terminal or _console.is_jupyter
+        self._progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            TextColumn("{task.fields[note]}", markup=False),
+            console=_console,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+        self._id = self._progress.add_task(title, total=total, note="")
+        self._logged = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._drawn:
+            self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._drawn:
+            self._progress.stop()
+
+    def revise(self, total: int, note: str = "") -> None:
+        self._progress.update(self._id, total=total, note=note)
+
+    def advance(self) -> None:
+        self._progress.advance(self._id)
+        if not self._drawn and time.monotonic() - self._logged > _LOG_EVERY:
+            self._logged = time.monotonic()
+            task = self._progress.tasks[0]
+            left = duration(task.time_remaining or 0)
+            say(f"{task.description}: {task.completed}/{task.total}, {left} left {task.fields['note']}")
+
+
+def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    with Bar(title, total) as bar:
+        for item in items:
+            bar.advance()
+            yield item

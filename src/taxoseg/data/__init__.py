@@ -1,0 +1,1 @@
+"""From a folder as people keep it to images and node indices."""

@@ -1,0 +1,153 @@
+"""What can be wrong with a data set. Each check gives one problem for all the files that have its fault."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from taxoseg.data.decoder import UNLISTED
+from taxoseg.data.example import Example
+from taxoseg.data.sample import Problem, Sample
+from taxoseg.data.survey import Facts, ImageFacts, MaskFacts
+from taxoseg.errors import some
+from taxoseg.taxonomy import Value
+
+
+def check(splits: Mapping[str, Sequence[Example]], named: bool, whole: bool) -> list[Problem]:
+    """`named`: the classes were stated rather than found. `whole`: these are all the data set's files."""
+    examples = list(dict.fromkeys(example for split in splits.values() for example in split))
+    problems = _sizes(examples) + _bands(examples) + _orientations(examples) + _duplicates(splits)
+    if named:
+        unlisted = _unlisted(examples)
+        problems += unlisted + _blurred(examples) + (_absent(examples) if whole and not unlisted else [])
+    return problems
+
+
+def _problem(severity: Literal["error", "warning"], message: str, files: Iterable[object]) -> list[Problem]:
+    names = tuple(map(str, files))
+    return [Problem(severity, message, names)] if names else []
+
+
+def unreadable(facts: Mapping[Sample, Facts]) -> list[Problem]:
+    sides = (side for s, f in facts.items() for side in ((s.image, f.image), (s.mask, f.mask)))
+    faults = sorted({(path, fault) for path, fault in sides if isinstance(fault, str)})
+    more = [f"So it is with {len(faults) - 10} more files."] if len(faults) > 10 else []
+    return _problem("error", "\n".join([fault for _, fault in faults[:10]] + more), (path for path, _ in faults))
+
+
+def blurred_without_classes(facts: Mapping[Sample, tuple[ImageFacts, MaskFacts]]) -> list[Problem]:
+    files = sorted(sample.mask for sample, (_, mask) in facts.items() if mask.solid)
+    message = (
+        f"{len(files)} masks were saved as JPEG or resized smoothly, which made up values along their edges: "
+        f"{some(files, 3)}. Export them as PNG and resize by nearest neighbour, or list the real values under "
+        "`labels:` in taxonomy.yaml, so that the others are void."
+    )
+    return _problem("error", message, files)
+
+
+def _blurred(examples: Sequence[Example]) -> list[Problem]:
+    blurred = [example for example in examples if example.mask.solid]
+    stray = sum(count for example in blurred for node, count in example.counts().items() if node < UNLISTED)
+    files = [example.sample.mask for example in blurred]
+    message = (
+        f"{len(files)} masks were saved as JPEG or resized smoothly: {some(files, 3)}. Their {stray:,} pixels "
+        "with stray values, and the edges between classes, are void."
+    )
+    return _problem("warning", message, files)
+
+
+def _sizes(examples: Sequence[Example]) -> list[Problem]:
+    wrong = [e for e in examples if e.mask.shape[:: -1 if e.turn > 4 else 1] != e.image.shape]
+    cases = (f"{e.sample.mask} is {_size(e.mask.shape)} but {e.sample.image} is {_size(e.image.shape)}" for e in wrong)
+    message = (
+        f"{len(wrong)} masks differ in size from their images: {some(cases, 3)}. "
+        "Resize the masks by nearest neighbour, or check that they belong together."
+    )
+    return _problem("error", message, (example.sample.mask for example in wrong))
+
+
+def _size(shape: tuple[int, int]) -> str:
+    return f"{shape[1]}x{shape[0]}"
+
+
+def is_photo(example: Example) -> bool:
+    """Whether an image loses nothing as RGB, apart from transparency."""
+    image, tiff = example.image, example.sample.image.suffix.lower() in (".tif", ".tiff")
+    return image.bands in (1, 3) or (image.bands <= 4 and (image.alpha or not tiff))
+
+
+def _bands(examples: Sequence[Example]) -> list[Problem]:
+    counts = Counter(example.image.bands for example in examples)
+    if len(counts) == 1 or all(map(is_photo, examples)):
+        return []
+    usual = counts.most_common(1)[0][0]
+    odd = [example for example in examples if example.image.bands != usual]
+    cases = (f"{example.sample.image} has {example.image.bands}" for example in odd)
+    message = f"Most images have {usual} bands, but {some(cases, 3)}. Give all images the same bands."
+    return _problem("error", message, (example.sample.image for example in odd))
+
+
+def shape_tells_orientation(image: ImageFacts) -> bool:
+    return image.orientation > 4 and image.shape[0] != image.shape[1]
+
+
+def _orientations(examples: Sequence[Example]) -> list[Problem]:
+    rotated = [example for example in examples if example.image.orientation != 1 and not example.mask.oriented]
+    if any(shape_tells_orientation(example.image) for example in rotated):
+        return []
+    files = [example.sample.image for example in rotated]
+    message = (
+        f"{len(files)} photos have an EXIF rotation that their shape doesn't reveal: {some(files, 3)}. Their masks "
+        "are taken to match them as viewers show them. If they were drawn on the stored pixels, remove the tag."
+    )
+    return _problem("warning", message, files)
+
+
+def _duplicates(splits: Mapping[str, Sequence[Example]]) -> list[Problem]:
+    first: dict[int, tuple[str, Sample]] = {}
+    pairs = []
+    for name, examples in splits.items():
+        for example in examples:
+            split, sample = first.setdefault(example.image.digest, (name, example.sample))
+            if split != name and sample is not example.sample:
+                pairs.append((sample.image, example.sample.image))
+    cases = (f"{a} and {b}" for a, b in pairs)
+    message = f"{len(pairs)} images are in two splits, which flatters the scores: {some(cases, 3)}."
+    return _problem("warning", message, (path for pair in pairs for path in pair))
+
+
+def _unlisted(examples: Sequence[Example]) -> list[Problem]:
+    where: dict[Value, list[Sample]] = {}
+    listed: set[Value] = set()
+    for example in examples:
+        for value, node in zip(
+            example.decoder.values(example.mask), example.decoder.nodes(example.mask, example.taxonomy)
+        ):
+            if node == UNLISTED:
+                where.setdefault(value, []).append(example.sample)
+            else:
+                listed.add(value)
+    if not where:
+        return []
+    files = dict.fromkeys(sample.mask for samples in where.values() for sample in samples)
+    if listed <= {0, "#000000"} and len(examples[0].decoder.labels) > 1 and (len(where) > 1 or not listed):
+        message = (
+            f"The classes have the values {some(examples[0].decoder.labels, 12)}, but the masks, such as "
+            f"{next(iter(files))}, hold {some(where, 12)}. Correct `labels:` in taxonomy.yaml."
+        )
+    else:
+        cases = (f"{value} in {some((s.mask for s in samples), 1)}" for value, samples in where.items())
+        first = next(iter(where))
+        key = first if isinstance(first, int) else f'"{first}"'
+        message = (
+            f"The masks hold values that the taxonomy doesn't list: {some(cases, 8)}. "
+            f"Add a line such as `{key}: ignore` under `labels:` in taxonomy.yaml, or correct the masks."
+        )
+    return _problem("error", message, files)
+
+
+def _absent(examples: Sequence[Example]) -> list[Problem]:
+    taxonomy = examples[0].taxonomy
+    seen = {node for example in examples for node in example.counts()}
+    absent = [name for name in taxonomy if taxonomy.index[name] not in seen and name in taxonomy.labels.values()]
+    message = f"{len(absent)} classes never occur in the masks: {some(absent, 20)}."
+    return [Problem("warning", message)] if absent else []

@@ -1,0 +1,159 @@
+"""Open a data set: find its files, survey them, settle what the masks mean, and check it all."""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from taxoseg.config import Source
+from taxoseg.console import say, warn
+from taxoseg.data import checks
+from taxoseg.data.decoder import Decoder
+from taxoseg.data.example import Example
+from taxoseg.data.layouts.naming import split_named
+from taxoseg.data.sample import Listing, Problem, Sample
+from taxoseg.data.splits import Splits, shuffled
+from taxoseg.data.survey import Facts, ImageFacts, MaskFacts, survey
+from taxoseg.errors import InputError, some
+from taxoseg.taxonomy import IGNORE, Taxonomy
+from taxoseg.taxonomy_file import read_taxonomy
+
+
+@dataclass
+class Dataset:
+    source: Source
+    layout: str
+    encoding: str
+    taxonomy: Taxonomy
+    splits: dict[str, list[Example]]
+    problems: list[Problem]
+    notes: list[str]
+
+    def examples(self) -> Iterator[Example]:
+        return (example for split in self.splits.values() for example in split)
+
+    def accept(self) -> "Dataset":
+        """Say what was assumed and what looks odd, or refuse with every error at once."""
+        if errors := [problem.message for problem in self.problems if problem.severity == "error"]:
+            raise InputError("\n".join(errors))
+        for note in self.notes:
+            say(note)
+        for problem in self.problems:
+            warn(problem.message)
+        return self
+
+    def in_terms_of(self, taxonomy: Taxonomy) -> "Dataset":
+        """The same data as nodes of another tree, matched by name."""
+        used = {self.taxonomy[node] for example in self.examples() for node in example.counts() if node >= 0}
+        if missing := sorted(used - taxonomy.index.keys()):
+            raise InputError(
+                f"The masks of {self.source} hold classes that the model doesn't have: {some(map(repr, missing))}. "
+                f"It has {some(map(repr, taxonomy))}. Map each value to one of its names, or to `ignore`, "
+                "under `labels:` in a file given with --taxonomy."
+            )
+        splits = {k: [dataclasses.replace(e, taxonomy=taxonomy) for e in v] for k, v in self.splits.items()}
+        return dataclasses.replace(self, taxonomy=taxonomy, splits=splits)
+
+
+def open_dataset(
+    source: Source,
+    listing: Listing,
+    splits: Splits,
+    *,
+    fallback: Taxonomy | None = None,
+    name_all: bool = False,
+    most: int | None = None,
+    deadline: float | None = None,
+) -> Dataset:
+    """Check the samples in `splits`. Their faults are collected as problems, not raised.
+
+    Args:
+        fallback: what the masks mean if the data doesn't say, such as a model's own taxonomy.
+        name_all: if nothing says what the masks mean, take the classes from every split, not only these.
+        most: the number of samples to stop at, in a fixed random order.
+        deadline: the `time.monotonic()` to stop at, in that same order.
+    """
+    stated, notes = _stated_taxonomy(source, listing)
+    facts = _survey(splits, most, deadline)
+    good = {
+        s: (f.image, f.mask) for s, f in facts.items() if not isinstance(f.image, str) and not isinstance(f.mask, str)
+    }
+    unreadable = checks.unreadable(facts)
+    if not good:
+        raise InputError(unreadable[0].message)
+    known = stated or fallback
+    masks = [mask for _, mask in good.values()]
+    if known is None and name_all:
+        masks = [f.mask for f in _survey(listing.splits, None, None).values() if not isinstance(f.mask, str)]
+    decoder = Decoder(masks, known.labels if known else None)
+    problems = listing.problems + unreadable
+    if known is None:
+        problems += checks.blurred_without_classes(good)
+        if not set(decoder.labels.values()) - {IGNORE}:
+            raise InputError(problems[-1].message if problems else f"No pixel in {source} has a class.")
+    taxonomy = known or Taxonomy.flat(decoder.labels)
+
+    as_stored = _drawn_as_stored(list(good.values()))
+    examples = {
+        name: [Example(s, *good[s], decoder, taxonomy, _turn(*good[s], as_stored)) for s in samples if s in good]
+        for name, samples in splits.items()
+    }
+    whole = len(facts) == sum(map(len, listing.splits.values()))
+    problems += checks.check(examples, named=known is not None, whole=whole)
+    return Dataset(source, listing.layout, decoder.describe(), taxonomy, examples, problems, notes + decoder.notes)
+
+
+def _survey(splits: Splits, most: int | None, deadline: float | None) -> dict[Sample, Facts]:
+    # Splits advance in step, so that stopping early leaves some of each.
+    ranked = [(i / len(split), s) for split in splits.values() for i, s in enumerate(shuffled(split))]
+    order = list(dict.fromkeys(sample for _, sample in sorted(ranked, key=lambda pair: pair[0])))[:most]
+    facts: dict[Sample, Facts] = {}
+    with closing(survey(order)) as found:
+        for sample, fact in zip(order, found):
+            facts[sample] = fact
+            if deadline and time.monotonic() > deadline and len(facts) >= 256:
+                break
+    return facts
+
+
+def _stated_taxonomy(source: Source, listing: Listing) -> tuple[Taxonomy | None, list[str]]:
+    """The user's taxonomy file if there is one, completed from what the export says; or else the export's."""
+    name = source.taxonomy or _beside(source)
+    exported = listing.taxonomy
+    if name is None:
+        return exported, listing.notes
+    taxonomy, notes = read_taxonomy(name), [*listing.notes, f"Classes: from {name}"]
+    if exported and (listing.numbered_by_us or not taxonomy.labels):
+        by_name = {v: n for v, n in exported.labels.items() if n in taxonomy.index or n == IGNORE}
+        others = {v: n for v, n in taxonomy.labels.items() if n not in by_name.values() or n == IGNORE}
+        return taxonomy.relabelled({**others, **by_name}), notes
+    if taxonomy.labels:
+        return taxonomy, notes
+    if taxonomy.depth > 1:
+        raise InputError(f"{name} has no `labels:`. Add a line such as `0: {taxonomy[0]}` for each mask value.")
+    notes.append(f"{name} has no `labels:`, so its classes are numbered from 0, and 255 is void.")
+    return taxonomy.relabelled({255: IGNORE, **dict(enumerate(taxonomy))}), notes
+
+
+def _beside(source: Source) -> Path | None:
+    """Find taxonomy.yaml in the data folder or, with --masks, in the folder that holds the masks."""
+    folder = Path(source.path or source.masks or "").absolute()
+    folders = [folder if folder.is_dir() else folder.parent]
+    if source.masks:
+        folders += folder.parents[: 2 if split_named(folder.name) or split_named(folder.parent.name) else 1]
+    paths = (folder / name for folder in folders for name in ("taxonomy.yaml", "taxonomy.yml"))
+    return next(filter(Path.is_file, paths), None)
+
+
+def _drawn_as_stored(pairs: Sequence[tuple[ImageFacts, MaskFacts]]) -> bool:
+    """Whether the labelling tool ignored EXIF rotation, by the vote of the photos whose shape tells."""
+    telling = [(i, m) for i, m in pairs if checks.shape_tells_orientation(i) and not m.oriented]
+    return sum(image.shape != mask.shape for image, mask in telling) > len(telling) / 2
+
+
+def _turn(image: ImageFacts, mask: MaskFacts, as_stored: bool) -> int:
+    if checks.shape_tells_orientation(image):
+        as_stored = mask.shape == image.shape[::-1]
+    return image.orientation if as_stored and not mask.oriented else 1

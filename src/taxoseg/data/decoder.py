@@ -1,0 +1,158 @@
+"""The one place where the codes in masks become nodes of the taxonomy."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from taxoseg.data.masks import NO_DATA, Kind, Mask, edges, unpack
+from taxoseg.data.survey import MaskFacts
+from taxoseg.errors import InputError, some
+from taxoseg.taxonomy import IGNORE, MAX_NODES, VOID, Taxonomy, Value
+
+UNLISTED = -2
+"""In place of a node, for a value that the taxonomy doesn't explain."""
+
+STRAY = -3
+"""For a value that blurring made up. It is void in the end."""
+
+_DRIFT = 12  # the most that JPEG is taken to move a flat colour, in any channel
+
+
+class Decoder:
+    """Reads every mask of one data set in the same way.
+
+    How to read a palette can't be told from one file, so the decoder is built from all their facts.
+    Without `labels`, the classes are the values that occur, named by value.
+    """
+
+    def __init__(self, masks: Sequence[MaskFacts], labels: Mapping[Value, str] | None) -> None:
+        self.notes: list[str] = []
+        self._kinds = {mask.kind for mask in masks}
+        self._greys = {code for mask in masks if mask.kind == "grey" and not mask.solid for code in mask.codes}
+        self._palette = {pair for mask in masks if mask.colours for pair in zip(mask.codes, mask.colours)}
+        self._labels = dict(labels or {})
+        self._by_index = self._palette_holds_indices()
+        self._index_of = {colour: index for index, colour in self._palette} if self._by_index else {}
+        self.labels = self._labels = self._labels or self._name_values(masks)
+
+    def describe(self) -> str:
+        palette = f"palette, read by {'index' if self._by_index else 'colour'}"
+        words = {"grey": "index", "bits": "1-bit", "colour": "colour", "palette": palette}
+        return "; ".join(words[kind] for kind in sorted(self._kinds))
+
+    def values(self, mask: MaskFacts) -> list[Value]:
+        """What each of a mask's codes is called in `labels`."""
+        return [self._value(mask.kind, *pair) for pair in zip(mask.codes, mask.colours or mask.codes)]
+
+    def nodes(self, mask: MaskFacts, taxonomy: Taxonomy) -> list[int]:
+        """The node for each of a mask's codes, or else VOID, STRAY or UNLISTED."""
+        values = self.values(mask)
+        names = [self._labels.get(value) for value in values]
+        if mask.solid:
+            names = [name or near for name, near in zip(names, self._nearest(mask))]
+        found = []
+        for i, (value, name) in enumerate(zip(values, names)):
+            if name is not None:
+                found.append(taxonomy.node(name))
+            elif isinstance(value, int) and value < 0:
+                found.append(VOID)
+            else:
+                found.append(STRAY if mask.solid and not mask.solid[i] else UNLISTED)
+        return found
+
+    def decode(self, mask: Mask, facts: MaskFacts, taxonomy: Taxonomy) -> np.ndarray:
+        """(H, W) node indices, VOID where ignored."""
+        table = np.full(len(mask.codes), VOID, np.int16)
+        table[np.searchsorted(mask.codes, facts.codes)] = self.nodes(facts, taxonomy)
+        labels = mask.translate(table.clip(min=VOID))
+        if facts.solid:  # a made-up value may happen to be a listed one, so no edge is trusted
+            labels[edges(labels)] = VOID
+        return labels
+
+    def _value(self, kind: Kind, code: int, colour: int) -> Value:
+        readings: list[Value]
+        if kind == "bits" and code:
+            readings = [255, 1, "#ffffff"] if 255 in self._greys and 1 not in self._greys else [1, 255, "#ffffff"]
+            if "colour" in self._kinds:
+                readings.reverse()
+        elif kind == "palette" and self._by_index:
+            readings = [code]
+        elif kind in ("colour", "palette"):
+            readings = self._colour_readings(colour)
+        elif 0 <= code < 256:
+            readings = [code, _hex(code * 0x010101)]
+            if "colour" in self._kinds and not self._index_of:  # a colour mask that happens to be all grey
+                readings.reverse()
+        else:
+            readings = [code]
+        return next((value for value in readings if value in self._labels), readings[0])
+
+    def _colour_readings(self, colour: int) -> list[Value]:
+        if colour in self._index_of:
+            return [self._index_of[colour], _hex(colour)]
+        if not _is_grey(colour):
+            return [_hex(colour)]
+        in_colour = "colour" in self._kinds or not all(_is_grey(other) for _, other in self._palette)
+        return [_hex(colour), colour & 255] if in_colour else [colour & 255, _hex(colour)]
+
+    def _palette_holds_indices(self) -> bool:
+        """Whether palette masks mean their indices. Optimisers renumber them, and then only colours count."""
+        colours: dict[int, set[int]] = defaultdict(set)
+        for index, colour in self._palette:
+            colours[index].add(colour)
+        varying = [index for index, found in colours.items() if len(found) > 1]
+        distinct = {colour for _, colour in self._palette}
+        if self._labels:
+            by_index = sum(index not in self._labels for index in colours) / max(len(colours), 1)
+            listed = [_hex(c) in self._labels or (_is_grey(c) and c & 255 in self._labels) for c in distinct]
+            by_colour = listed.count(False) / max(len(listed), 1)
+            return by_index < by_colour or (by_index == by_colour and not varying)
+        if varying and len(distinct) == len(self._palette):
+            raise InputError(
+                f"Palette index {varying[0]} is {some(sorted(map(_hex, colours[varying[0]])))} in different masks, "
+                "so either the indices or the colours are the classes. Say which in taxonomy.yaml, under "
+                f'`labels:`, with lines like `{varying[0]}: name` or `"{_hex(min(colours[varying[0]]))}": name`.'
+            )
+        return not varying and ("colour" not in self._kinds or "grey" in self._kinds)
+
+    def _nearest(self, mask: MaskFacts) -> list[str | None]:
+        """For each code of a blurred mask, the label that it has drifted from, if that is beyond doubt."""
+        listed = [value for value in self._labels if isinstance(value, str) or 0 <= value < 256]
+        if not listed or max(mask.codes) > (0xFFFFFF if mask.kind == "colour" else 255):
+            return [None] * len(mask.codes)
+        known = unpack(np.array([int(v[1:], 16) if isinstance(v, str) else v * 0x010101 for v in listed]))
+        codes = unpack(np.array(mask.codes) * (1 if mask.kind == "colour" else 0x010101))
+        distance = np.abs(codes[:, None] - known).max(axis=2)
+        best = distance.argmin(axis=1)
+        ranked = np.sort(distance, axis=1)
+        clear = (ranked[:, 0] <= _DRIFT) & (ranked[:, 1:2] >= 3 * ranked[:, :1]).all(axis=1)
+        return [self._labels[listed[i]] if sure else None for i, sure in zip(best, clear)]
+
+    def _name_values(self, masks: Iterable[MaskFacts]) -> dict[Value, str]:
+        found = {value for mask in masks if not mask.solid for value in self.values(mask)}
+        if len(found) > MAX_NODES:
+            raise InputError(
+                f"The masks hold {len(found):,} different values, over the limit of {MAX_NODES:,} classes. They may "
+                "be photos, instance masks or smoothly resized. Check the folder, or list the classes in taxonomy.yaml."
+            )
+        numbers = sorted(value for value in found if isinstance(value, int))
+        labels: dict[Value, str] = {n: str(n) if n >= 0 else IGNORE for n in numbers if n != NO_DATA}
+        labels.update({colour: colour for colour in sorted(v for v in found if isinstance(v, str))})
+        numbers = [n for n in numbers if n >= 0]
+        if numbers and (top := numbers[-1]) in (255, 65535):
+            gaps = np.diff(numbers)
+            if len(numbers) <= 2 or (np.ptp(gaps) <= 3 and gaps.min() > 1):  # white, among even shades of grey
+                self.notes.append(f"{top} is taken as a class. If it is void, write `{top}: ignore` in taxonomy.yaml.")
+            else:
+                labels[top] = IGNORE
+                self.notes.append(f"{top} is taken as void. If it is a class, name it in taxonomy.yaml.")
+        return labels
+
+
+def _hex(colour: int) -> str:
+    return f"#{colour:06x}"
+
+
+def _is_grey(colour: int) -> bool:
+    return colour == (colour & 255) * 0x010101

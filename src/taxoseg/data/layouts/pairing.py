@@ -1,0 +1,120 @@
+"""Match images with their label files by name."""
+
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from taxoseg.data.layouts.naming import Place
+from taxoseg.data.sample import Listing, Problem, Sample
+from taxoseg.errors import some
+
+Affix = tuple[str, str]
+
+
+class Entry(NamedTuple):
+    path: Path
+    place: Place
+
+    @property
+    def name(self) -> str:
+        return "/".join((*self.place.rest, self.path.stem))
+
+
+# From the strictest to the loosest: a data set may split or nest its images and not its masks.
+_SCOPES: tuple[Callable[[Place], Hashable], ...] = (
+    lambda place: (place.split, tuple(map(fold, place.rest))),
+    lambda place: tuple(map(fold, place.rest)),
+    lambda place: place.split,
+    lambda place: None,
+)
+
+
+def fold(name: str) -> str:
+    """A name without the differences that file systems add or hide."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Pairs(NamedTuple):
+    matched: list[tuple[Entry, Entry]]
+    lone_images: list[Entry]
+    lone_masks: list[Entry]
+    clashes: list[list[Entry]]
+
+
+def pair(images: Sequence[Entry], masks: Sequence[Entry]) -> Pairs:
+    """Pair by stem, less any prefix or suffix that a whole side shares, such as `_L` or `img_`."""
+    sides = (images, masks)
+    stems = [[fold(entry.path.stem) for entry in side] for side in sides]
+    enough = min(len(images), len(masks))
+    best: tuple[int, list[list[Hashable]]] = (-1, [])
+    for scope in _SCOPES:
+        scopes = [[scope(entry.place) for entry in side] for side in sides]
+        for affixes in itertools.product(*map(_affixes, stems)):
+            keys: list[list[Hashable]] = [
+                [(where, stem.removeprefix(prefix).removesuffix(suffix)) for where, stem in zip(*side)]
+                for *side, (prefix, suffix) in zip(scopes, stems, affixes)
+            ]
+            if (shared := len(set(keys[0]) & set(keys[1]))) > best[0]:
+                best = (shared, keys)
+            if shared == enough:
+                break
+        if best[0] > enough / 2:
+            break
+
+    groups: dict[Hashable, tuple[list[Entry], list[Entry]]] = {}
+    for i, (side, side_keys) in enumerate(zip(sides, best[1])):
+        for entry, key in zip(side, side_keys):
+            groups.setdefault(key, ([], []))[i].append(entry)
+    pairs = Pairs([], [], [], [])
+    for its_images, its_masks in groups.values():
+        if not its_images or not its_masks:
+            pairs.lone_images.extend(its_images)
+            pairs.lone_masks.extend(its_masks)
+        elif len(its_images) == len(its_masks) == 1:
+            pairs.matched.append((its_images[0], its_masks[0]))
+        else:
+            pairs.clashes.append(its_images + its_masks)
+    return pairs
+
+
+def _affixes(stems: Sequence[str]) -> list[Affix]:
+    """Nothing, then the words that many stems begin or end with. The commonest come first."""
+    found: Counter[Affix] = Counter()
+    probe = stems[:: 1 + len(stems) // 200]
+    for stem in probe:
+        words = re.findall(r"[\W_]*(?:[^\W\d_]+|\d+)", stem)
+        for count in (1, 2):
+            if any(letter.isalpha() for letter in "".join(words[-count:][:1])):
+                found["", "".join(words[-count:])] += 1
+        if lead := re.match(r"[^\W\d_]+[\W_]*", stem):
+            found[lead[0], ""] += 1
+    return [("", ""), *(affix for affix, count in found.most_common(4) if count >= len(probe) / 4)]
+
+
+def to_listing(layout: str, pairs: Pairs, make: Callable[[str, Path, Path], Sample] = Sample) -> Listing:
+    """Sort pairs into their splits, and report whatever is left over."""
+    listing = Listing(layout, {})
+    has_splits = any(image.place.split or mask.place.split for image, mask in pairs.matched)
+    for image, mask in pairs.matched:
+        other = (image.place.rest[0] if image.place.rest else "unsplit") if has_splits else "train"
+        split = image.place.split or mask.place.split or other
+        listing.splits.setdefault(split, []).append(make(image.name, image.path, mask.path))
+    listing.problems += left_out([e.path for e in pairs.lone_images], "images have no mask")
+    listing.problems += left_out([e.path for e in pairs.lone_masks], "masks have no image")
+    if pairs.clashes:
+        message = (
+            f"{len(pairs.clashes)} names belong to more than one image or mask, such as "
+            f"{some(entry.path for entry in pairs.clashes[0])}. Rename them, or choose folders with --images and --masks."
+        )
+        files = tuple(str(entry.path) for clash in pairs.clashes for entry in clash)
+        listing.problems.append(Problem("error", message, files))
+    return listing
+
+
+def left_out(paths: Sequence[Path], why: str) -> list[Problem]:
+    message = f"{len(paths)} {why}, and are left out: {some(paths, 3)}."
+    return [Problem("warning", message, tuple(map(str, paths)))] if paths else []

@@ -1,0 +1,49 @@
+"""What a layout finds in a folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from taxoseg.taxonomy import Taxonomy
+
+
+class Problem(NamedTuple):
+    """Something wrong with the data. An error stops training; a warning is only said."""
+
+    severity: Literal["error", "warning"]
+    message: str
+    files: tuple[str, ...] = ()
+
+
+class Annotation:
+    """Labels that aren't a mask file, and are drawn on demand. `formats/` has the kinds."""
+
+    __slots__ = ()
+
+    def draw(self, source: Path, shape: tuple[int, int]) -> np.ndarray:
+        """Give (H, W) mask values. `shape` is the image's, for formats that don't state their own."""
+        raise NotImplementedError
+
+    def key(self) -> str:
+        """Whatever decides the drawing besides the file's content."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    name: str  # unique within its split: the path below the image folder, without its ending
+    image: Path
+    mask: Path
+    annotation: Annotation | None = None
+
+
+@dataclass
+class Listing:
+    layout: str
+    splits: dict[str, list[Sample]]
+    taxonomy: Taxonomy | None = None  # whatever the export says about its classes
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    numbered_by_us: bool = False  # the export has only names, so the values in `taxonomy` mean nothing to the user

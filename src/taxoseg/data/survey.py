@@ -1,0 +1,168 @@
+"""One pass over the files that notes what each holds. The notes are cached, so it is done once."""
+
+import hashlib
+import itertools
+import os
+import sqlite3
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from platformdirs import user_cache_path
+
+from taxoseg.console import track
+from taxoseg.data.masks import Kind, Mask, read_mask, to_mask
+from taxoseg.data.sample import Sample
+from taxoseg.errors import InputError
+from taxoseg.images import Raster, read_raster, read_shape
+from taxoseg.parallel import ahead
+
+MAX_CODES = 4096  # noted for one mask; only a photo or a ruined mask holds more
+_CACHE_ROWS = 2_000_000
+_CHUNK = 16
+
+
+class ImageFacts(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    shape: tuple[int, int]  # as a viewer shows it
+    orientation: int
+    bands: int
+    eight_bit: bool
+    alpha: bool  # its last band looks like transparency
+    digest: int
+
+
+class MaskFacts(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    shape: tuple[int, int]
+    kind: Kind
+    codes: tuple[int, ...]
+    counts: tuple[int, ...]
+    colours: tuple[int, ...] | None  # of a palette mask's codes
+    solid: tuple[bool, ...] | None  # for each code, in a blurred mask only
+    oriented: bool
+
+
+class Facts(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Each side is what was found or, as text, why the file couldn't be read."""
+
+    image: ImageFacts | str
+    mask: MaskFacts | str
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TAXOSEG_CACHE") or user_cache_path("taxoseg"))
+
+
+def load_mask(sample: Sample, image_shape: tuple[int, int]) -> Mask:
+    if sample.annotation is None:
+        return read_mask(sample.mask)
+    return to_mask(Raster(sample.annotation.draw(sample.mask, image_shape)[..., None]), sample.mask)
+
+
+def mask_facts(mask: Mask, blur: bool = True) -> MaskFacts:
+    """`blur` is whether to look for blurred edges, which a mask drawn by a program can't have."""
+    counts = mask.counts()
+    kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_CODES])
+    return MaskFacts(
+        shape=(mask.pixels.shape[0], mask.pixels.shape[1]),
+        kind=mask.kind,
+        codes=tuple(mask.codes[kept].tolist()),
+        counts=tuple(counts[kept].tolist()),
+        colours=None if mask.colours is None else tuple(mask.colours.tolist()),
+        solid=tuple(mask.solid()[kept].tolist()) if blur and mask.blurred() else None,
+        oriented=mask.oriented,
+    )
+
+
+def survey(samples: Sequence[Sample]) -> Generator[Facts, None, None]:
+    """The facts of each sample, in order. Stopping early loses none of the work done."""
+    with closing(_open_cache()) as cache:
+
+        def look_up(chunk: Sequence[Sample]) -> list[tuple[Sample, bytes, bytes | None]]:
+            keys = [_key(sample) for sample in chunk]
+            known = dict(cache.execute(f"SELECT * FROM facts WHERE key IN ({','.join('?' * len(keys))})", keys))
+            return [(sample, key, known.get(key)) for sample, key in zip(chunk, keys)]
+
+        def complete(chunk: list[tuple[Sample, bytes, bytes | None]]) -> list[tuple[bytes | None, Facts]]:
+            return [(None, _decode(stored)) if stored else (key, _examine(sample)) for sample, key, stored in chunk]
+
+        chunks = (look_up(samples[i : i + _CHUNK]) for i in range(0, len(samples), _CHUNK))
+        fresh: list[tuple[bytes, bytes]] = []
+        try:
+            found = itertools.chain.from_iterable(ahead(complete, chunks))
+            for key, facts in track(found, "Checking", len(samples)):
+                if key and not isinstance(facts.image, str) and not isinstance(facts.mask, str):
+                    fresh.append((key, msgspec.msgpack.encode(facts)))
+                if len(fresh) == 1024:
+                    _store(cache, fresh)
+                yield facts
+        finally:
+            _store(cache, fresh)
+
+
+_decode = msgspec.msgpack.Decoder(Facts).decode
+
+
+def _examine(sample: Sample) -> Facts:
+    image: ImageFacts | str
+    try:
+        image = _image_facts(sample.image)
+    except InputError as error:
+        image = str(error)
+    try:
+        mask = load_mask(sample, (1, 1) if isinstance(image, str) else image.shape)
+        return Facts(image, mask_facts(mask, blur=sample.annotation is None))
+    except InputError as error:
+        return Facts(image, str(error))
+
+
+def _image_facts(path: Path) -> ImageFacts:
+    raster = read_raster(path, at_least=(1, 1))  # decoded to its end, so that a cut-off file is noticed
+    array = raster.array
+    height, width = array.shape[:2]
+    reduced = raster.lossy and path.suffix.lower() not in (".tif", ".tiff")
+    shape = read_shape(path) if reduced else (width, height) if raster.orientation > 4 else (height, width)
+    last = array[:: 1 + height // 64, :: 1 + width // 64, -1]
+    with path.open("rb") as file:
+        digest = int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+    return ImageFacts(
+        shape=shape,
+        orientation=raster.orientation,
+        bands=3 if raster.palette is not None else array.shape[2],
+        eight_bit=array.dtype in (np.uint8, bool),
+        alpha=array.shape[2] in (2, 4) and bool(np.mean((last == last.max()) | (last == 0)) > 0.5),
+        digest=digest,
+    )
+
+
+def _key(sample: Sample) -> bytes:
+    """Changes whenever either file does. The change time can't be set back, unlike the modification time."""
+    parts: list[object] = [sample.annotation.key() if sample.annotation else ""]
+    for path in (sample.image, sample.mask):
+        with suppress(OSError):
+            stat = path.stat()
+            parts += [os.path.abspath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]  # noqa: PTH100
+    return hashlib.sha256(repr(parts).encode()).digest()[:16]
+
+
+def _open_cache() -> sqlite3.Connection:
+    """A cache that can't be opened costs only time, so it is then kept in memory."""
+    table = "CREATE TABLE IF NOT EXISTS facts (key BLOB PRIMARY KEY, value BLOB)"
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        cache = sqlite3.connect(cache_folder() / "survey-1.sqlite")
+        cache.execute("PRAGMA synchronous = OFF")
+        cache.execute(table)
+    except (OSError, sqlite3.Error):
+        cache = sqlite3.connect(":memory:")
+        cache.execute(table)
+    return cache
+
+
+def _store(cache: sqlite3.Connection, rows: list[tuple[bytes, bytes]]) -> None:
+    if rows:
+        with suppress(sqlite3.Error), cache:
+            cache.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+            cache.execute("DELETE FROM facts WHERE rowid <= (SELECT max(rowid) FROM facts) - ?", [_CACHE_ROWS])
+        rows.clear()

@@ -1,0 +1,143 @@
+"""Reading users' text files, finding their images, and writing files whole."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from taxoseg.errors import InputError, hint
+
+BUILTIN = Path(__file__).parent / "builtin"
+MAX_YAML_BYTES = 1 << 20
+MAX_YAML_ITEMS = 100_000
+MAX_TEXT_BYTES = 2 << 30
+_LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{path} is over the limit of {limit >> 20} MB for this kind of file.")
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not Unicode text (byte {error.start}). Save it as UTF-8.") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Export it again.") from None
+
+
+def read_yaml(path: Path) -> Any:
+    """Read YAML as dicts, lists and text, so that `no`, `1` and `010` stay as they were typed.
+
+    A missing value becomes a `Null`, which is false. A key that stands twice is refused.
+    """
+    seen = 0
+
+    def build(node: yaml.Node) -> Any:
+        nonlocal seen
+        if (seen := seen + 1) > MAX_YAML_ITEMS:
+            raise InputError(f"{path} expands to more than the limit of {MAX_YAML_ITEMS:,} items.")
+        if isinstance(node, yaml.ScalarNode):
+            return node.value.strip()
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item) for item in node.value]
+        mapping = {}
+        for key_node, value in node.value:
+            key = build(key_node)
+            key = ",".join(map(str, key)) if isinstance(key, list) else str(key)
+            if key in mapping:
+                line = key_node.start_mark.line + 1
+                raise InputError(f"{path}, line {line}: {key!r} stands twice. Remove one of them.")
+            plain = isinstance(value, yaml.ScalarNode) and not value.style
+            mapping[key] = Null(value.value) if plain and value.value in ("", "~", "null") else build(value)
+        return mapping
+
+    try:
+        root = yaml.compose(read_text(path, MAX_YAML_BYTES).expandtabs(2), yaml.BaseLoader)
+        return {} if root is None else build(root)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path}{where}: not valid YAML: {getattr(error, 'problem', error)}.") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply, or refers to itself.") from None
+
+
+class Null(str):
+    """A YAML value that is empty or spelled as null. It is still text where a name is expected."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def builtin_names(kind: str) -> list[str]:
+    return sorted(path.stem for path in (BUILTIN / kind).glob("*.yaml"))
+
+
+def file_or_builtin(name: str | Path, kind: str) -> Path:
+    """The file at `name`, or the one that ships with the package under `builtin/kind`."""
+    if Path(name).is_file():
+        return Path(name)
+    if str(name) in builtin_names(kind):
+        return BUILTIN / kind / f"{name}.yaml"
+    raise InputError(f"{name} is not a file, nor among the built-in {kind}. {hint(str(name), builtin_names(kind))}")
+
+
+def walk(folder: Path) -> list[Path]:
+    """Every file below `folder`, sorted, without hidden files, system litter or taxoseg's own output."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here, real = Path(parent), os.path.realpath(parent)
+        looped = real in visited and any(os.path.realpath(above) == real for above in here.parents)
+        ours = "log.jsonl" in names or ("classes.json" in names and "overlays" in folders)
+        if looped or (ours and here != folder):
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(filter(_wanted, folders))
+        found += [here / name for name in sorted(filter(_wanted, names))]
+    return found
+
+
+def _wanted(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name.lower() not in _LITTER
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` only once it is written in full."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path} can't be written: {error.strerror or error}.") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_yaml(path: Path, value: object) -> None:
+    write_text(path, yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=None))

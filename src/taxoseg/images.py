@@ -1,0 +1,198 @@
+"""Image files as arrays, and arrays in the form that a model takes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+import numpy as np
+from PIL import ExifTags, Image
+
+from taxoseg.errors import InputError
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
+
+IMAGE_SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".gif",
+    ".ppm",
+    ".pgm",
+    ".avif",
+}
+MAX_PIXELS = 150_000_000
+MAX_BANDS = 512
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "PPM", "TIFF", "AVIF")
+
+
+class Raster(NamedTuple):
+    """A file's pixels as they are stored."""
+
+    array: np.ndarray  # (H, W, bands)
+    palette: np.ndarray | None = None  # (colours, 3), if the array holds indices into one
+    orientation: int = 1  # the EXIF code
+    no_data: float | None = None
+    lossy: bool = False
+
+    def shown(self) -> np.ndarray:
+        """The pixels as a viewer shows them."""
+        array = self.array if self.palette is None else self.palette[self.array[..., 0]]
+        if array.dtype == bool:
+            array = array * np.uint8(255)
+        if self.no_data is not None and array.dtype != np.uint8:
+            array = np.where(array == self.no_data, np.nan, array.astype(np.float32))
+        return upright(array, self.orientation)
+
+
+class Bands(msgspec.Struct, frozen=True):
+    """What a model takes: 8-bit colour photos or, if `raw`, sensor values with their own statistics."""
+
+    mean: tuple[float, ...] = (123.675, 116.28, 103.53)  # ImageNet's
+    std: tuple[float, ...] = (58.395, 57.12, 57.375)
+    raw: bool = False
+
+    def conform(self, array: np.ndarray, name: object = "The image") -> np.ndarray:
+        """(H, W, bands) in any type to RGB bytes or, if raw, to floats with the gaps filled."""
+        count = array.shape[2]
+        if count != len(self.mean) if self.raw else count > 4:
+            raise InputError(f"{name} has {count} bands, but the model takes {len(self.mean)}.")
+        if self.raw:
+            array = array.astype(np.float32)
+            return np.where(np.isfinite(array), array, np.array(self.mean, np.float32))
+        array = _to_bytes(array[..., : 3 if count > 2 else 1])
+        return np.ascontiguousarray(array if count > 2 else np.repeat(array, 3, axis=2))
+
+    def picture(self, array: np.ndarray) -> Image.Image:
+        """A conformed array as something to look at."""
+        if self.raw:
+            shown = [0, 1, 2] if len(self.mean) > 2 else [0, 0, 0]
+            spread = (array[..., shown] - np.float32(self.mean)[shown]) / np.float32(self.std)[shown]
+            array = (128 + 50 * spread).clip(0, 255).astype(np.uint8)
+        return Image.fromarray(array)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def read_raster(path: Path, at_least: tuple[int, int] | None = None) -> Raster:
+    """Decode a file. With `at_least` (height, width), a JPEG may come out smaller, and much sooner."""
+    with _decoding(path):
+        if path.suffix.lower() in (".tif", ".tiff") and (raster := _read_tiff(path)):
+            return raster
+        with Image.open(path, formats=_FORMATS) as image:
+            check_size(path, image.height, image.width)
+            if image.format == "PNG" and str(image.tile[0].args) in ("RGB;16B", "RGBA;16B", "LA;16B"):
+                from imagecodecs import png_decode  # Pillow would keep the high byte alone
+
+                return Raster(png_decode(path.read_bytes()))
+            if at_least:
+                image.draft(None, (max(at_least),) * 2)
+            return from_pil(image)
+
+
+def read_shape(path: Path) -> tuple[int, int]:
+    """The (height, width) that a viewer shows, from the header alone."""
+    with _decoding(path), Image.open(path, formats=_FORMATS) as image:
+        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        return image.size if turned and image.format != "TIFF" else image.size[::-1]
+
+
+def from_pil(image: Image.Image) -> Raster:
+    image.load()
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    lossy = image.format in ("JPEG", "MPO")
+    palette = None
+    if image.mode == "P":
+        palette = np.zeros((256, 3), np.uint8)
+        listed = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
+        palette[: len(listed)] = listed
+    elif image.mode not in ("1", "L", "LA", "RGB", "RGBA", "I", "F") and not image.mode.startswith("I;"):
+        image = image.convert("RGB")
+    array = np.asarray(image)
+    array = array.view(np.uint8) > 0 if image.mode == "1" else array  # Pillow stores True as 255
+    return Raster(np.atleast_3d(array), palette, orientation if orientation in range(1, 9) else 1, lossy=lossy)
+
+
+def _read_tiff(path: Path) -> Raster | None:
+    """Read grey, RGB and many-band TIFFs of any type. Other colour models are left to Pillow."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        series = tiff.series[0]
+        page: TiffPage = series.keyframe
+        if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+            return None
+        height, width = page.imagelength, page.imagewidth
+        if series.axes[-3:] == "QYX" and width < min(series.shape[-3], height):  # an (H, W, bands) array, as pages
+            height, width, axes = *series.shape[-3:-1], (-3, -2)
+        else:
+            axes = (series.axes.index("Y"), series.axes.index("X"))
+        check_size(path, height, width, series.size // (height * width))
+        array = np.moveaxis(series.asarray(), axes, (0, 1)).reshape(height, width, -1)
+        no_data = float(page.tags["GDAL_NODATA"].value) if "GDAL_NODATA" in page.tags else None
+        orientation = int(page.tags.valueof("Orientation", 1))
+        return Raster(array, None, orientation, no_data, page.compression == tifffile.COMPRESSION.JPEG)
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Cut it into tiles.") from None
+    except Exception as error:  # decoders raise nearly anything on a damaged file
+        cause = "it is empty" if path.stat().st_size == 0 else error
+        raise InputError(f"{path} can't be read as an image ({cause}). Replace or remove it.") from None
+
+
+def check_size(name: object, height: int, width: int, bands: int = 1) -> None:
+    if not 0 < height * width <= MAX_PIXELS:
+        raise InputError(f"{name} is {width}x{height}; the limit is {MAX_PIXELS:,} pixels. Cut it into tiles.")
+    if bands > MAX_BANDS or height * width * bands > 8 * MAX_PIXELS:
+        raise InputError(f"{name} has {bands} bands of {width}x{height}, which is over the limit. Cut it into tiles.")
+
+
+def upright(array: np.ndarray, orientation: int) -> np.ndarray:
+    """Turn stored pixels as an EXIF orientation asks."""
+    if orientation > 4:
+        array = array.swapaxes(0, 1)
+    return array[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def _to_bytes(array: np.ndarray) -> np.ndarray:
+    """Scale by the bits in use rather than by the type, so that 12-bit data in 16 bits isn't black."""
+    if array.dtype == np.uint8:
+        return array
+    values = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
+    low, high = min(float(values.min()), 0), float(values.max())
+    top = 1 if high <= 1 and array.dtype.kind in "fb" else max(2 ** int(high).bit_length() - 1, 255)
+    return ((values - low) * (255 / (top - low)) + 0.5).clip(0, 255).astype(np.uint8)
+
+
+def resize(array: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Resize conformed pixels smoothly to (height, width)."""
+    if array.shape[:2] == shape:
+        return array
+    if array.dtype == np.uint8:
+        return np.asarray(Image.fromarray(array).resize(shape[::-1], Image.Resampling.BILINEAR))
+    bands = (Image.fromarray(band).resize(shape[::-1], Image.Resampling.BILINEAR) for band in array.transpose(2, 0, 1))
+    return np.stack([np.asarray(band) for band in bands], axis=2)
+
+
+def resize_labels(labels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Give each new pixel the label under its centre."""
+    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(labels.shape, shape))
+    return labels.take(rows, 0).take(columns, 1)

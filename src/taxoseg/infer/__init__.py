@@ -1,0 +1,1 @@
+"""From a network's logits to masks and scores, on any engine."""

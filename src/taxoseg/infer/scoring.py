@@ -1,0 +1,97 @@
+"""Score masks that any tool has written."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from taxoseg.config import Source
+from taxoseg.console import say, track
+from taxoseg.data.dataset import open_dataset
+from taxoseg.data.decoder import UNLISTED, Decoder
+from taxoseg.data.example import Example
+from taxoseg.data.layouts import list_samples
+from taxoseg.data.layouts.folders import entries
+from taxoseg.data.layouts.naming import Place
+from taxoseg.data.layouts.pairing import Entry, pair
+from taxoseg.data.masks import read_mask
+from taxoseg.data.sample import Sample
+from taxoseg.data.splits import Splits, to_score
+from taxoseg.data.survey import mask_facts
+from taxoseg.errors import InputError, some
+from taxoseg.files import walk
+from taxoseg.images import is_image
+from taxoseg.infer.mask_values import CLASSES_FILE, read_classes
+from taxoseg.metrics import Confusion, Scores
+from taxoseg.parallel import ahead
+from taxoseg.taxonomy import IGNORE, UNKNOWN, Value
+
+
+class Predictions:
+    """A folder of masks, or the folder that `predict` wrote."""
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Check the path.")
+        self.folder = folder / "masks" if (folder / "masks").is_dir() else folder
+        found = entries(self.folder, filter(is_image, walk(self.folder)))
+        self._entries = [entry for entry in found if entry.place.role != "other"]
+        whole = self.folder.absolute()
+        beside = [whole, *(above.parent for above in (whole, *whole.parents) if above.name == "masks")]
+        legend = next((f / CLASSES_FILE for f in beside if (f / CLASSES_FILE).is_file()), None)
+        self.names = read_classes(legend) if legend else None
+
+    def find(self, split: str, samples: Sequence[Sample]) -> dict[Sample, Path]:
+        """The predicted mask for each sample that has one."""
+        ours = [entry for entry in self._entries if entry.place.split in (split, None)] or self._entries
+        wanted = {Entry(s.image, Place(None, split, tuple(s.name.split("/")[:-1]))): s for s in samples}
+        return {wanted[image]: mask.path for image, mask in pair(list(wanted), ours).matched}
+
+    def likeliest(self, splits: Splits) -> Splits:
+        """The split that has a prediction for each image or, if several have, the one that `eval` would take."""
+        choices = [to_score(splits, name) for name in (None, *reversed(list(splits)))]
+        return max(choices, key=lambda choice: min(len(self.find(k, v)) / len(v) for k, v in choice.items()))
+
+
+def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
+    predictions, listing = Predictions(folder), list_samples(source)
+    splits = to_score(listing.splits, split) if split else predictions.likeliest(listing.splits)
+    dataset = open_dataset(source, listing, splits, name_all=True).accept()
+    ((split, examples),) = dataset.splits.items()
+    say(f"Scoring {len(examples):,} images of the {split} split.")
+    paths = predictions.find(split, [example.sample for example in examples])
+    if missing := [example.sample.name for example in examples if example.sample not in paths]:
+        raise InputError(
+            f"{predictions.folder} has no mask for {len(missing)} of the {len(examples)} images in the {split} "
+            f"split: {some(missing)}. Predict them, or choose another --split."
+        )
+    taxonomy = dataset.taxonomy
+    labels: dict[Value, str] = taxonomy.labels
+    if predictions.names is not None:
+        known = {
+            v: IGNORE if n.startswith(UNKNOWN) and n not in taxonomy.index else n for v, n in predictions.names.items()
+        }
+        labels = {value: name for value, name in known.items() if name == IGNORE or name in taxonomy.index}
+
+    def read(example: Example) -> tuple[np.ndarray, np.ndarray]:
+        path = paths[example.sample]
+        mask = read_mask(path)
+        facts = mask_facts(mask, blur=False)
+        decoder = Decoder([facts], labels)
+        truth = example.labels()
+        if facts.shape != truth.shape:
+            raise InputError(
+                f"{path} is {facts.shape[::-1]}, but its image is {truth.shape[::-1]}. Predict at the image's size."
+            )
+        if odd := [v for v, node in zip(decoder.values(facts), decoder.nodes(facts, taxonomy)) if node == UNLISTED]:
+            called = [(predictions.names or {}).get(value, value) for value in odd]  # type: ignore[arg-type]
+            raise InputError(
+                f"{path} holds {some(map(repr, called))}, which the data's classes don't include. Write masks "
+                f"with the data's own values, or say what each value means in a {CLASSES_FILE} beside them."
+            )
+        return truth, decoder.decode(mask, facts, taxonomy)
+
+    confusion = Confusion(taxonomy)
+    for truth, predicted in track(ahead(read, examples), "Scoring", len(examples)):
+        confusion.add(truth, predicted)
+    return confusion.scores()

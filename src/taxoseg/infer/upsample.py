@@ -1,0 +1,80 @@
+"""From coarse logits to full-size answers, without ever holding full-size logits for all classes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+_CHUNK = 1 << 20  # logits at a time
+
+
+class Axis(NamedTuple):
+    """Bilinear resizing along one axis: each new point is `low` and `high` mixed by `share`."""
+
+    low: np.ndarray
+    high: np.ndarray
+    share: np.ndarray
+
+
+def axis(old: int, new: int) -> Axis:
+    source = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
+    low = source.astype(np.intp)
+    return Axis(low, np.minimum(low + 1, old - 1), (source - low).astype(np.float32))
+
+
+def _mix(values: np.ndarray, low: np.ndarray, high: np.ndarray, share: np.ndarray, along: int) -> np.ndarray:
+    start, result = values.take(low, along), values.take(high, along)
+    result -= start
+    result *= share.reshape(-1, *[1] * (values.ndim - along - 1))
+    result += start
+    return result
+
+
+def resize_maps(maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Resize (h, w, channels) bilinearly."""
+    if maps.shape[:2] == shape:
+        return maps
+    rows, columns = map(axis, maps.shape, shape)
+    return _mix(_mix(maps, *rows, along=0), *columns, along=1)
+
+
+def in_strips(
+    maps: np.ndarray, shape: tuple[int, int], reduce: Callable[[np.ndarray, slice], np.ndarray]
+) -> np.ndarray:
+    """Resize (h, w, channels) a few rows at a time, and `reduce` each strip to one value a pixel."""
+    rows, columns = map(axis, maps.shape, shape)
+    step = max(1, _CHUNK // (shape[1] * maps.shape[2]))
+    strips = (slice(top, top + step) for top in range(0, shape[0], step))
+    return np.concatenate(
+        [reduce(_mix(_mix(maps, *(p[s] for p in rows), along=0), *columns, along=1), s) for s in strips]
+    )
+
+
+def argmax_resized(logits: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """The same as resizing (h, w, classes) logits bilinearly to `shape` and taking the argmax.
+
+    Between four logit vectors with the same winner, any mixture has that winner too. So only the
+    pixels near a boundary are interpolated.
+    """
+    rows, columns = map(axis, logits.shape, shape)
+    winners = logits.argmax(2).astype(np.int16)
+    padded = np.pad(winners, ((0, 1), (0, 1)), mode="edge")
+    contested = (padded[1:, :-1] != winners) | (padded[:-1, 1:] != winners) | (padded[1:, 1:] != winners)
+    labels = winners.take(columns.low, 1).take(rows.low, 0)
+    pending = np.flatnonzero(contested.take(columns.low, 1).take(rows.low, 0))
+    flat, width = logits.reshape(-1, logits.shape[2]), logits.shape[1]
+    step = max(1, _CHUNK // 8 // logits.shape[2])
+    for start in range(0, len(pending), step):
+        y, x = np.divmod(pending[start : start + step], shape[1])
+        left, right, across = (part[x] for part in columns)
+        above, below = (
+            _mix(flat, at + left, at + right, across, 0) for at in (rows.low[y] * width, rows.high[y] * width)
+        )
+        labels[y, x] = (above + (below - above) * rows.share[y, None]).argmax(1)
+    return labels
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    odds /= odds.sum(-1, keepdims=True)
+    return odds

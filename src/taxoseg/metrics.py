@@ -1,0 +1,81 @@
+"""Scores at every level of the tree, from one integer confusion matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from taxoseg.taxonomy import Taxonomy
+
+Scores = dict[str, Any]
+"""What `eval --json` prints."""
+
+
+class Confusion:
+    """Pixel counts by true node (rows) and predicted node (columns).
+
+    The last row and column are VOID's: pixels that are ignored, and pixels that got no answer.
+    """
+
+    def __init__(self, taxonomy: Taxonomy) -> None:
+        self.taxonomy = taxonomy
+        self.counts = np.zeros((len(taxonomy.names) + 1,) * 2, np.int64)
+        self.images = 0
+
+    def add(self, truth: np.ndarray, predicted: np.ndarray) -> None:
+        """Count one image. Masks are mostly long runs, so only the places where either changes are visited."""
+        truth, predicted = truth.ravel(), predicted.ravel()
+        changes = (truth[1:] != truth[:-1]) | (predicted[1:] != predicted[:-1])
+        starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
+        np.add.at(self.counts, (truth[starts], predicted[starts]), np.diff(starts, append=truth.size))
+        self.images += 1
+
+    def at_level(self, level: int) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes on a level, and their confusion. Pixels labelled more coarsely than that stay out.
+
+        The matrix has one more column, for answers that are too coarse to be right.
+        """
+        ancestors = self.taxonomy.at_level(level)
+        nodes = np.unique(ancestors[: len(self.taxonomy)])
+        place = np.full(len(ancestors), len(nodes))
+        place[nodes] = np.arange(len(nodes))
+        rows, columns = np.nonzero(self.counts)
+        matrix = np.zeros((len(nodes) + 1,) * 2, np.int64)
+        np.add.at(matrix, (place[ancestors[rows]], place[ancestors[columns]]), self.counts[rows, columns])
+        return nodes, matrix[:-1]
+
+    def _level_scores(self, level: int) -> Scores:
+        nodes, matrix = self.at_level(level)
+        right = matrix.diagonal()
+        union = matrix.sum(1) + matrix.sum(0)[:-1] - right
+        iou = {self.taxonomy[n]: float(r / u) for n, r, u in zip(nodes, right, union) if u}
+        return {
+            "level": level,
+            "miou": float(np.mean(list(iou.values()))) if iou else None,
+            "pixel_accuracy": float(right.sum() / matrix.sum()) if iou else None,
+            "iou": iou,
+        }
+
+    def scores(self) -> Scores:
+        """A node that is neither true nor predicted has no IoU, and stays out of the mean."""
+        taxonomy = self.taxonomy
+        levels = [self._level_scores(level) for level in range(1, taxonomy.depth + 1)]
+        pixels = np.zeros(len(taxonomy.names), np.int64)
+        for node, count in enumerate(self.counts.sum(1)[:-1]):
+            pixels[list(taxonomy.paths[node])] += count
+        tree = [
+            {
+                "name": taxonomy[node],
+                "level": len(path),
+                "iou": levels[len(path) - 1]["iou"].get(taxonomy[node]),
+                "pixels": int(pixels[node]),
+            }
+            for node, path in taxonomy.paths.items()
+        ]
+        top_accuracy = levels[0]["pixel_accuracy"]
+        return {
+            **{key: levels[-1][key] for key in ("miou", "pixel_accuracy", "iou")},
+            "levels": levels,
+            "cross_group_error": None if top_accuracy is None else 1 - top_accuracy,
+            "images": self.images,
+            "tree": tree,
+        }

@@ -1,0 +1,29 @@
+"""Small pieces that the networks share."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class BatchNorm(nn.BatchNorm2d):
+    """Batch norm that also takes one value per channel, as a pooled map at a batch of one has."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and x.numel() == x.shape[1]:
+            return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        return super().forward(x)
+
+
+def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, groups: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, BatchNorm(outputs), nn.ReLU(inplace=True))
+
+
+def resize(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return x if x.shape[-2:] == shape else F.interpolate(x, shape, mode="bilinear", align_corners=False)
+
+
+def bilinear_matrix(old: int, new: int, at: Tensor) -> Tensor:
+    """(len(at), old): the weights that give positions `at` of a line resized from `old` to `new` points."""
+    source = ((at + 0.5) * old / new - 0.5).clamp(0, old - 1)
+    return (1 - (source[:, None] - torch.arange(old, device=at.device)).abs()).clamp(min=0)

@@ -1,0 +1,91 @@
+"""The network that is stored and deployed. It never sees labels, and holds no loss."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from taxoseg.card import Architecture
+from taxoseg.images import Bands
+from taxoseg.nn.backbone import Backbone
+from taxoseg.nn.ccnet import CrissCross
+from taxoseg.nn.dependency import DependencyReasoning, Evidence, PlainReasoning
+from taxoseg.nn.layers import conv_norm_relu
+from taxoseg.nn.light import DETAIL_STRIDE, Detail, Light
+from taxoseg.nn.psp import PyramidPooling
+
+
+class Convolutions(nn.Sequential):
+    """Two 3x3 convolutions on the deepest map: the head of a plain fully convolutional network."""
+
+    def __init__(self, channels: list[int], width: int) -> None:
+        super().__init__(conv_norm_relu(channels[-1], width), conv_norm_relu(width, width), nn.Dropout2d(0.1))
+
+    def forward(self, taps: list[Tensor]) -> Tensor:
+        return super().forward(taps[-1])
+
+
+HEADS: dict[str, Callable[[list[int], int], nn.Module]] = {
+    "light": Light,
+    "psp": PyramidPooling,
+    "ccnet": CrissCross,
+    "fcn": Convolutions,
+}
+
+
+class Output(NamedTuple):
+    logits: Tensor  # (B, classes, H / stride, W / stride)
+    middle: Tensor  # the first tap or, with a bottleneck, the coarse logits in it
+    evidence: Evidence | None
+
+
+class Network(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: Architecture, classes: int, bands: Bands, weights: Path | None = None) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(bands.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(bands.std).view(-1, 1, 1), persistent=False)
+        self.backbone = Backbone(spec.backbone, len(bands.mean), spec.output_stride, weights)
+        channels, strides = self.backbone.channels, self.backbone.strides
+        width = spec.width or {"light": 192, "fcn": 256}.get(spec.head, min(max(channels[-1] // 32 * 8, 128), 512))
+        self.head = HEADS[spec.head](channels, width)
+        self.classify: nn.Module = nn.Conv2d(width, classes, 1)
+        if spec.reasoning:
+            kind = PlainReasoning if spec.reasoning.plain else DependencyReasoning
+            self.classify = kind(width, classes, spec.reasoning)
+        self.detail = Detail(len(bands.mean), width, strides[0], classes) if spec.head == "light" else None
+        self.bottleneck = None
+        if spec.bottleneck:
+            self.backbone.middle()  # refuses a backbone that has none
+            narrow = nn.Conv2d(channels[0], spec.bottleneck, 1)
+            self.bottleneck = nn.Sequential(narrow, conv_norm_relu(spec.bottleneck, channels[0], 1))
+        self.width = width
+        self.stride = DETAIL_STRIDE if self.detail else strides[-1]
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean).div_(self.std)
+
+    def forward(self, pixels: Tensor, taps: list[Tensor] | None = None) -> Output:
+        """`pixels` is (B, bands, H, W) as read. `taps` stands in for the backbone, if it has been run."""
+        image = self.normalise(pixels)
+        coarse: list[Tensor] = []
+        if self.bottleneck:
+            narrow, widen = self.bottleneck
+
+            def through_coarse_logits(_module: nn.Module, _inputs: object, x: Tensor) -> Tensor:
+                coarse.append(narrow(x))
+                return widen(coarse[0])
+
+            with self.backbone.middle().register_forward_hook(through_coarse_logits):
+                taps = self.backbone(image)
+        taps = taps or self.backbone(image)
+        features = self.head(taps)
+        classified = self.classify(features)
+        logits, evidence = classified if isinstance(classified, tuple) else (classified, None)
+        if self.detail:
+            logits = self.detail(image, features, logits)
+        return Output(logits, (coarse or taps)[0], evidence)

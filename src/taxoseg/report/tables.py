@@ -1,0 +1,37 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from taxoseg.metrics import Scores
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.1f}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Align the first column left, and the others right."""
+    rows = [["".join(c if c.isprintable() else repr(c)[1:-1] for c in cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows)]
+    padded = ([(cell, " " * (width - cell_len(cell))) for cell, width in zip(row, widths)] for row in rows)
+    return "\n".join(
+        "  ".join(["".join(first), *(pad + cell for cell, pad in rest)]).rstrip() for first, *rest in padded
+    )
+
+
+def scores_table(scores: Scores) -> str:
+    total = max(sum(node["pixels"] for node in scores["tree"] if node["level"] == 1), 1)
+    rows = [["class", "IoU %", "pixels %"]]
+    for node in scores["tree"]:
+        rows.append(["  " * (node["level"] - 1) + node["name"], percent(node["iou"]), percent(node["pixels"] / total)])
+    rows += [["", "", ""], ["mIoU", percent(scores["miou"]), ""]]
+    rows += [[f"mIoU, level {level['level']}", percent(level["miou"]), ""] for level in scores["levels"][:-1]]
+    rows.append(["pixel accuracy", percent(scores["pixel_accuracy"]), ""])
+    if len(scores["levels"]) > 1:
+        rows.append(["cross-group error", percent(scores["cross_group_error"]), ""])
+    for key, name in (("iiou", "iIoU"), ("category_iiou", "category iIoU")):
+        if key in scores:
+            rows.append([name, percent(scores[key]), ""])
+    return table([*rows, ["images", str(scores["images"]), ""]])

@@ -1,0 +1,27 @@
+"""Augmentation of a whole batch on the device, with separate draws for each image."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+PADDING = -2
+"""The label of pixels outside the image. Like VOID, it indexes a table from its end."""
+
+
+def warp(pixels: Tensor, labels: Tensor, crop: tuple[int, int], zoom: Tensor, mirror: Tensor) -> tuple[Tensor, Tensor]:
+    """Enlarge each image about its top left corner by `zoom`, cut it to `crop`, and flip it if `mirror` is -1."""
+    y, x = (torch.arange(side, device=pixels.device) + 0.5 for side in crop)
+    x = crop[1] / 2 + (x - crop[1] / 2) * mirror[:, None]
+    y, x = (2 * at / (zoom[:, None] * side) - 1 for at, side in zip((y, x), pixels.shape[2:]))
+    grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=3)
+    moved = F.grid_sample((labels[:, None] - PADDING).float(), grid, mode="nearest", align_corners=False)
+    return F.grid_sample(pixels.float(), grid, align_corners=False), moved[:, 0].to(labels.dtype) + PADDING
+
+
+def jitter_colours(pixels: Tensor, factors: Tensor) -> Tensor:
+    """Scale the brightness, contrast and saturation of RGB images from 0 to 255 by (B, 3) `factors`."""
+    brightness, contrast, saturation = factors.T[..., None, None, None]
+    grey = pixels.mean(1, keepdim=True)
+    mean = grey.mean((2, 3), keepdim=True)
+    base = (mean + (grey - mean) * contrast - grey * contrast * saturation) * brightness
+    return torch.addcmul(base, pixels, brightness * contrast * saturation).clamp_(0, 255)

@@ -1,0 +1,52 @@
+"""Share the time of a run between checking, features, training and scoring."""
+
+import math
+import time
+from collections.abc import Callable
+
+_CHECKING = 0.2  # of the whole run, at most
+_SCORING = 0.2  # of what is left after checking, at most
+_FEATURES = 0.7  # of what is left for features and training, at most
+_CLOSING = 2.5  # seconds to write the files and exit
+
+
+class Budget:
+    """Deadlines on `time.monotonic()`. Without `minutes`, they are all None."""
+
+    def __init__(self, minutes: float | None, started: float) -> None:
+        self.started = started
+        self.checking = self.scoring = self.training = None
+        if minutes:
+            self.scoring = started + 60 * minutes * 0.99 - _CLOSING
+            self.checking = time.monotonic() + 60 * minutes * _CHECKING
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def affordable_share(self, seconds_each: float, train: int, val: int) -> float:
+        """How much of one pass over the training images the time allows, at this cost for each image."""
+        assert self.scoring
+        left = max(self.scoring - time.monotonic(), 0)
+        return (left - min(val * seconds_each, _SCORING * left)) * _FEATURES / (train * seconds_each)
+
+    def reserve_scoring(self, seconds_each: float, images: int) -> None:
+        assert self.scoring
+        left = self.scoring - time.monotonic()
+        self.training = self.scoring - max(min(1.2 * images * seconds_each + 1, _SCORING * left), seconds_each)
+
+    def features(self, first_pass: bool) -> float:
+        """When to stop computing features. A new image is worth more time than another view of an old one."""
+        if self.training is None:
+            return math.inf
+        return self.started + (self.training - self.started) * (_FEATURES if first_pass else _FEATURES * 0.7)
+
+
+def seconds_for(work: Callable[[], object]) -> float:
+    """The first call pays for warming up, so a quick one is made again."""
+    for _ in range(3):
+        began = time.monotonic()
+        work()
+        if (seconds := time.monotonic() - began) > 1.5:
+            break
+    return max(seconds, 1e-4)

@@ -1,0 +1,127 @@
+"""Settle every setting that the user left open, from the model, the data and the hardware."""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from taxoseg.card import Architecture, Framing, Reasoning
+from taxoseg.config import Settings
+from taxoseg.data.example import Example
+from taxoseg.errors import InputError, hint
+from taxoseg.nn.dependency import default_channels
+from taxoseg.nn.hardware import Hardware
+from taxoseg.nn.network import HEADS, Network
+from taxoseg.taxonomy import Taxonomy
+
+PRESETS = {"default": "vit_small_patch14_dinov2.lvd142m/light"}
+
+
+def backbone_and_head(model: str) -> tuple[str, str]:
+    backbone, slash, head = PRESETS.get(model, model).rpartition("/")
+    if not slash:
+        raise InputError(
+            f"There is no model {model!r}. Give {', '.join(PRESETS)}, or BACKBONE/HEAD such as resnet50/psp."
+        )
+    if head not in HEADS:
+        raise InputError(f"There is no head {head!r}. {hint(head, HEADS)}")
+    return backbone, head
+
+
+def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) -> Settings:
+    backbone, head = backbone_and_head(settings.model)
+    pretrained_for_it = "dinov2" in backbone or "dinov3" in backbone
+    settings = settings.filled(
+        method=("flat",),
+        output_stride=32 if head == "light" else 16 if hardware.is_cpu else 8,
+        frozen=hardware.is_cpu and pretrained_for_it and head == "light" and settings.weights != "random",
+    )
+    for method in ("hsnet", "tree"):
+        if settings.uses(method) and taxonomy.depth == 1:
+            raise InputError(
+                f"The method {method} learns from groups of classes, and this data has none. "
+                "Group the classes in taxonomy.yaml, or use --method flat."
+            )
+    if settings.uses("hsnet") and settings.hsnet.level >= taxonomy.depth:
+        raise InputError(f"`hsnet.level` must lie above the classes: from 1 to {taxonomy.depth - 1} for this tree.")
+    if settings.uses("hsnet") and settings.hsnet.bottleneck and settings.frozen:
+        raise InputError("`hsnet.bottleneck` lies inside the backbone, which is frozen. Add `--set frozen=false`.")
+    dependency = settings.dependency
+    if settings.uses("dependency") and not dependency.channels:
+        dependency = msgspec.structs.replace(dependency, channels=default_channels(len(taxonomy)))
+    return msgspec.structs.replace(settings, dependency=dependency)
+
+
+def architecture(settings: Settings, taxonomy: Taxonomy) -> Architecture:
+    assert settings.output_stride
+    d = settings.dependency
+    squeezed = settings.uses("hsnet") and settings.hsnet.bottleneck
+    return Architecture(
+        *backbone_and_head(settings.model),
+        width=settings.width or 0,
+        output_stride=settings.output_stride,
+        bottleneck=len(taxonomy.cut(settings.hsnet.level)) if squeezed else 0,
+        reasoning=Reasoning(d.channels or 0, d.gwconvs, d.intra, d.presence, d.residual, d.plain)
+        if settings.uses("dependency")
+        else None,
+    )
+
+
+def usual_size(examples: Sequence[Example], network: Network, hardware: Hardware) -> int:
+    """The side of a square with as many pixels as the network should see of each image."""
+    side = float(np.median([math.sqrt(math.prod(example.image.shape)) for example in examples]))
+    if network.backbone.is_transformer:  # its patches are coarse, so it gains from a larger image
+        return round(min(max(4 / 3 * side, min(3 * side, 336), 128), 640 if hardware.is_cpu else 896))
+    return round(min(max(side, 128), 512 if hardware.is_cpu else 1448))
+
+
+def framing(settings: Settings, network: Network) -> Framing:
+    assert settings.size
+    native = settings.size == "native"
+    widest = (576, 576) if network.backbone.is_transformer else (2048, 2048)
+    return Framing(
+        size=0 if native else int(settings.size),
+        window=settings.window or network.backbone.fixed or (widest if native else None),
+        multiple=network.backbone.multiple,
+        tta_zooms=settings.tta_zooms,
+    )
+
+
+def after_building(settings: Settings, examples: Sequence[Example], network: Network, hardware: Hardware) -> Settings:
+    """`settings.size` must have been settled."""
+    frame = framing(settings, network)
+    shape = np.median([frame.shape(*example.image.shape) for example in examples], axis=0)
+    if settings.frozen:  # the maps already hold their context, so many small crops teach more than a few large
+        crop = np.minimum(shape, 160 if network.detail else 512)
+        settings = settings.filled(batch_size=16, zoom=(0.8, 1.25), optimiser="muon", lr=6e-3, backbone_lr=0.0)
+    else:
+        crop = np.minimum(np.maximum(0.75 * shape, np.minimum(shape, 128)), 320 if hardware.is_cpu else 768)
+        settings = settings.filled(batch_size=8 if hardware.is_cpu else 16, zoom=(0.75, 1.5), optimiser="adamw")
+        if settings.optimiser == "sgd":
+            settings = settings.filled(lr=0.01, backbone_lr=1.0, weight_decay=5e-4)
+        elif settings.weights == "random":
+            settings = settings.filled(lr=2e-3, backbone_lr=1.0)
+        elif network.backbone.is_transformer:
+            settings = settings.filled(lr=2e-3, backbone_lr=0.04, layer_decay=0.85)
+        else:  # batch norm makes a network indifferent to the scale of its weights, and so to high rates
+            normed = any(hasattr(module, "running_mean") for module in network.backbone.modules())
+            settings = settings.filled(lr=2e-3, backbone_lr=0.5 if normed else 0.05)
+    tall, wide = settings.crop or network.backbone.fixed or crop
+    return msgspec.structs.replace(settings, crop=(frame.snap(tall), frame.snap(wide))).filled(
+        width=network.width,
+        window=frame.window,
+        jitter=0.25,
+        rare_share=0.3,
+        layer_decay=1.0,
+        weight_decay=0.05,
+        loss_stride=min(network.stride, 4),
+    )
+
+
+def usual_steps(settings: Settings, images: int, hardware: Hardware) -> int:
+    assert settings.batch_size
+    if settings.frozen:
+        return min(max(8 * images, 300), 6000)
+    epochs, least, most = (20, 100, 2000) if hardware.is_cpu else (80, 500, 40_000)
+    return min(max(epochs * images // settings.batch_size, least), most)

@@ -1,0 +1,62 @@
+"""Run a frozen backbone once over the training images."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from taxoseg.config import Settings
+from taxoseg.console import Bar
+from taxoseg.data.example import Example
+from taxoseg.errors import InputError
+from taxoseg.nn.engine import TorchEngine
+from taxoseg.training.budget import Budget
+from taxoseg.training.sampling import varied_order
+from taxoseg.training.store import Store
+from taxoseg.training.views import View, extract_taps, nth_view
+
+
+def compute_features(
+    sources: Sequence[Sequence[Example]],
+    engine: TorchEngine,
+    store: Store,
+    settings: Settings,
+    budget: Budget,
+) -> list[list[View]]:
+    """Fill the store with views, until there are enough or the time or the room has run out.
+
+    The views come in a fixed order, so their number is all that a repeat of the run needs to know.
+    """
+    images = sum(map(len, sources))
+    wanted = settings.views or min(max(2 * images, min(16 * images, 128)), max((settings.steps or 10**9) // 2, 8))
+    wanted = max(wanted, len(sources))
+    kept: list[list[View]] = [[] for _ in sources]
+    began = time.monotonic()
+    with Bar("Computing features", wanted) as bar:
+        for done, (source, view) in enumerate(itertools.islice(_views(sources, settings), wanted), 1):
+            arrays = view.arrays(engine.card)
+            if not store.put((source, len(kept[source])), arrays + extract_taps(engine, arrays[-1])):
+                break
+            kept[source].append(view)
+            now, deadline = time.monotonic(), budget.features(first_pass=done < images)
+            if not settings.views and done >= len(sources):
+                bar.revise(int(min(wanted, done + max(deadline - now, 0) * done / (now - began))))
+                if now > deadline:
+                    break
+            bar.advance()
+    if not all(kept):
+        raise InputError("One image's features don't fit in the cache. Lower `size`, or raise `cache_gb`.")
+    return kept
+
+
+def _views(sources: Sequence[Sequence[Example]], settings: Settings) -> Iterator[tuple[int, View]]:
+    """Each image once, then variations of each; the data sets take turns."""
+    assert settings.zoom and settings.jitter is not None
+    rng = np.random.default_rng(settings.seed)
+    orders = [varied_order(examples, settings.seed) for examples in sources]
+    for nth in itertools.count():
+        for row in itertools.zip_longest(*orders):
+            for source, example in enumerate(row):
+                if example:
+                    yield source, nth_view(example, nth, rng, settings.zoom, settings.flip, settings.jitter)

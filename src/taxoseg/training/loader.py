@@ -1,0 +1,128 @@
+"""Batches of crops. A batch depends only on the seed and the step's number."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from taxoseg.card import Card
+from taxoseg.config import Settings
+from taxoseg.nn.hardware import Hardware
+from taxoseg.parallel import ahead
+from taxoseg.training.augment import PADDING, jitter_colours, warp
+from taxoseg.training.sampling import Sampler, place_window
+from taxoseg.training.store import Store
+from taxoseg.training.views import GRID, View, tap_type
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # (B, bands, H, W)
+    labels: Tensor  # (B, H, W) node indices, VOID or PADDING
+    taps: list[Tensor]  # the frozen backbone's maps, or none
+    phase: tuple[float, float] = (0.5, 0.5)  # where in its cell the loss samples the labels, from 0 to 1
+
+
+class _Cut(NamedTuple):
+    arrays: list[Tensor]  # labels, pixels, then any taps, all channels-last
+    draws: Tensor  # (B, 5): zoom, mirror, and three of colour
+    phase: tuple[float, float]
+
+
+class Loader:
+    """The host only copies windows out of the store; scaling, mirroring and colour happen on the device.
+
+    Args:
+        sources: the views of each data set. Every data set gives an equal part of each batch.
+        tap_strides: if the store holds a frozen backbone's maps. Those crops are not scaled or mirrored.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Sequence[View]],
+        store: Store,
+        card: Card,
+        settings: Settings,
+        hardware: Hardware,
+        tap_strides: Sequence[int] = (),
+    ) -> None:
+        assert settings.crop and settings.zoom and settings.batch_size and settings.rare_share is not None
+        self.sources, self.store, self.card, self.settings, self.hardware = (
+            sources,
+            store,
+            card,
+            settings,
+            hardware,
+        )
+        self.samplers = [Sampler([view.example for view in views], settings.rare_share) for views in sources]
+        self.frozen, self.strides = bool(tap_strides), [1, 1, *tap_strides]
+        self.crop, self.size = settings.crop, settings.batch_size
+        self.zoom = (1.0, 1.0) if self.frozen else settings.zoom
+        largest = np.max([view.shape(card) for views in sources for view in views], axis=0)
+        self.canvas = self.crop if self.frozen else tuple(map(min, self._window(self.zoom[0]), largest.tolist()))
+
+    def _window(self, zoom: float) -> list[int]:
+        return [side if self.frozen else math.ceil(side / zoom) + 1 for side in self.crop]
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A CPU that is training has no core to spare, and a thread would stall its matrix products.
+        cuts = (map if self.hardware.is_cpu else ahead)(self._cut, itertools.count())
+        return map(self._finish, cuts)
+
+    def _cut(self, step: int) -> _Cut:
+        rng = np.random.default_rng([self.settings.seed, step])
+        draws = rng.uniform(-1, 1, (self.size, 5))
+        draws[:, 0] = rng.uniform(*self.zoom, self.size)
+        draws[:, 1] = np.sign(draws[:, 1]) if self.settings.flip else 1
+        canvases: list[np.ndarray] = []
+        for i, zoom in enumerate(draws[:, 0]):
+            source = (step * self.size + i) % len(self.sources)
+            place, node = self.samplers[source].draw(rng)
+            parts = self._crop(rng, source, place, node, self._window(zoom))
+            canvases = canvases or [
+                np.full((self.size, *(side // stride for side in self.canvas), *part.shape[2:]), fill, part.dtype)
+                for part, stride, fill in zip(parts, self.strides, itertools.chain([PADDING], itertools.repeat(0)))
+            ]
+            for canvas, part in zip(canvases, parts):
+                canvas[i, : part.shape[0], : part.shape[1]] = part
+        tensors = [torch.from_numpy(array) for array in (*canvases, draws.astype(np.float32))]
+        if self.hardware.device.type == "cuda":
+            tensors = [tensor.pin_memory() for tensor in tensors]
+        return _Cut(tensors[:-1], tensors[-1], (rng.random(), rng.random()))
+
+    def _crop(
+        self, rng: np.random.Generator, source: int, place: int, node: int | None, window: list[int]
+    ) -> list[np.ndarray]:
+        key, view = (source, place), self.sources[source][place]
+        fresh = None if key in self.store else view.arrays(self.card)
+        if fresh:
+            self.store.put(key, fresh)
+
+        def rows(index: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+            return fresh[index][start:stop] if fresh else self.store.rows(key, index, start, stop)
+
+        around = None if node is None else np.argwhere(rows(0) == node) * GRID + GRID // 2
+        top, left = place_window(
+            rng, view.shape(self.card), window, around, self.card.framing.multiple if self.frozen else 1
+        )
+        return [
+            rows(index, top // s, (top + window[0]) // s)[:, left // s : (left + window[1]) // s]
+            for index, s in enumerate(self.strides, 1)
+        ]
+
+    def _finish(self, cut: _Cut) -> Batch:
+        device = self.hardware.device
+        labels, pixels, *taps, draws = (
+            x.to(device, non_blocking=device.type == "cuda") for x in (*cut.arrays, cut.draws)
+        )
+        pixels = pixels.permute(0, 3, 1, 2)
+        if self.frozen:
+            taps = [x.view(tap_type(self.hardware.bf16)).to(self.hardware.dtype).permute(0, 3, 1, 2) for x in taps]
+            return Batch(pixels, labels, taps, cut.phase)
+        pixels, labels = warp(pixels, labels, self.crop, zoom=draws[:, 0], mirror=draws[:, 1])
+        if self.settings.jitter and not self.card.bands.raw:
+            pixels = jitter_colours(pixels, 1 + self.settings.jitter * draws[:, 2:])
+        return Batch(pixels.contiguous(memory_format=torch.channels_last), labels, [], cut.phase)

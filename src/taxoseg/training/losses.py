@@ -1,0 +1,73 @@
+"""Losses over the nodes of a taxonomy. Nothing here has a shape that depends on the labels."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from taxoseg.nn.layers import bilinear_matrix
+from taxoseg.taxonomy import VOID, Taxonomy
+
+
+def node_table(rows: np.ndarray, void: object, padding: object) -> Tensor:
+    """A table with a row for each node, which labels can index directly, PADDING and VOID included."""
+    last = [np.broadcast_to(np.asarray(row, rows.dtype), rows.shape[1:]) for row in (padding, void)]
+    return torch.from_numpy(np.concatenate([rows, np.stack(last)]))
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean where `mask` holds, and zero, not NaN, if it holds nowhere."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def sample_points(logits: Tensor, labels: Tensor, stride: int, phase: tuple[float, float]) -> tuple[Tensor, Tensor]:
+    """Every `stride`-th pixel's label, and the logits that bilinear upsampling gives that very pixel.
+
+    With a random `phase` this is an unbiased sample of the full-size loss, at a fraction of its cost.
+    """
+    top, left = (int(share * min(stride, side)) for share, side in zip(phase, labels.shape[1:]))
+    rows, columns = (
+        bilinear_matrix(old, new, torch.arange(start, new, stride, device=logits.device))
+        for old, new, start in zip(logits.shape[2:], labels.shape[1:], (top, left))
+    )
+    logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
+    return rows @ (logits @ columns.T), labels[:, top::stride, left::stride].long()
+
+
+class ClassLoss(nn.Module):
+    """Cross-entropy, plus soft Jaccard, over the classes of `taxonomy` cut at `level`.
+
+    A pixel labelled with a group above those classes contributes -log P(group).
+    """
+
+    nodes: Tensor
+    groups: Tensor
+
+    def __init__(self, taxonomy: Taxonomy, level: int | None = None, jaccard: float = 0) -> None:
+        super().__init__()
+        self.taxonomy = taxonomy if level is None else taxonomy.cut(level)
+        self.jaccard = jaccard
+        into = taxonomy.into(self.taxonomy)
+        self.register_buffer("nodes", node_table(into[:-1].astype(np.int64), VOID, VOID))
+        self.register_buffer("groups", torch.from_numpy(self.taxonomy.members()[len(self.taxonomy) :]).float())
+        self.coarse_labels = any(into[taxonomy.node(name)] >= len(self.taxonomy) for name in taxonomy.labels.values())
+
+    def forward(self, log_p: Tensor, labels: Tensor) -> Tensor:
+        """(B, classes, H, W) log-probabilities, and (B, H, W) nodes of the whole taxonomy."""
+        nodes, classes = self.nodes[labels], log_p.shape[1]
+        p = log_p.exp() if self.jaccard or self.coarse_labels else log_p
+        if self.coarse_labels:
+            log_p = torch.cat([log_p, log_sums(p, self.groups)], dim=1)
+        true = log_p.gather(1, nodes.clamp(0, log_p.shape[1] - 1)[:, None])[:, 0]
+        loss = -masked_mean(true, nodes >= 0)
+        if not self.jaccard:
+            return loss
+        fine = ((nodes >= 0) & (nodes < classes)).to(p.dtype)
+        place = nodes.clamp(0, classes - 1).flatten()
+        area, overlap = (p.new_zeros(classes).index_add(0, place, x.flatten()) for x in (fine, true.exp() * fine))
+        predicted = (p.flatten(2) @ fine.flatten(1)[..., None]).sum((0, 2))
+        return loss + self.jaccard * masked_mean(1 - overlap / (area + predicted - overlap + 1e-6), area > 0)
+
+
+def log_sums(p: Tensor, members: Tensor) -> Tensor:
+    """The log-probabilities of the nodes whose classes the rows of `members` mark."""
+    return ((members @ p.flatten(2)).unflatten(2, p.shape[2:]) + 1e-12).log()

@@ -1,0 +1,96 @@
+"""Optimisers, and the learning rate along the schedule."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from taxoseg.config import Settings
+from taxoseg.nn.hardware import Hardware
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum, orthogonalised (Jordan et al., 2024), and scaled to take AdamW's rates (Liu et al., 2025).
+
+    torch's own takes no convolutions, and always works in bf16, which many CPUs only emulate.
+    """
+
+    def __init__(self, groups: Iterable[dict[str, Any]], dtype: torch.dtype) -> None:
+        super().__init__(groups, {})
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                if not (state := self.state[weight]):
+                    state["momentum"] = torch.zeros_like(weight)
+                update = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.1), 0.9).to(self.dtype).flatten(1)
+                rate = group["lr"] * 0.2 * max(update.shape) ** 0.5
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(_orthogonalise(update).reshape(weight.shape), alpha=rate)
+
+
+def _orthogonalise(matrix: Tensor) -> Tensor:
+    """Push all singular values towards one with five Newton-Schulz steps."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalise(matrix.T).T
+    x = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+class Optimiser:
+    """Steps every trainable parameter of the objective at the rate that the run's progress calls for."""
+
+    def __init__(self, objective: nn.Module, settings: Settings, hardware: Hardware) -> None:
+        self.settings = settings
+        named = [(name, p) for name, p in objective.named_parameters() if p.requires_grad]
+        blocks = {name: int(m[1]) + 1 for name, _ in named if (m := re.search(r"backbone.*?\.blocks\.(\d+)\.", name))}
+        top = max(blocks.values(), default=0)
+        groups: dict[tuple[bool, float, float], list[nn.Parameter]] = {}
+        for name, parameter in named:
+            scale, in_backbone = 1.0, ".backbone." in name
+            if in_backbone:
+                depth = blocks.get(name, top if ".norm." in name else 0)
+                scale = (settings.backbone_lr or 0) * (settings.layer_decay or 1) ** (top - depth)
+            is_matrix = parameter.ndim in (2, 4)
+            hidden = is_matrix and min(parameter.shape[:2]) >= 16 and not in_backbone
+            decay = (settings.weight_decay or 0) if is_matrix or settings.optimiser == "sgd" else 0
+            groups.setdefault((hidden and settings.optimiser == "muon", scale, decay), []).append(parameter)
+        muon, plain = (
+            [
+                {"params": ps, "scale": scale, "weight_decay": decay}
+                for (m, scale, decay), ps in groups.items()
+                if m == wanted
+            ]
+            for wanted in (True, False)
+        )
+        self.parts: list[torch.optim.Optimizer] = [
+            torch.optim.SGD(plain, momentum=0.9, fused=True)
+            if settings.optimiser == "sgd"
+            else torch.optim.AdamW(plain, betas=(0.9, 0.99), fused=True)
+        ]
+        if muon:
+            self.parts.append(Muon(muon, hardware.dtype))
+
+    def rate(self, progress: float) -> float:
+        """A linear warm-up, then polynomial decay to zero. `progress` runs from 0 to 1."""
+        assert self.settings.lr
+        warmup = self.settings.warmup
+        share = progress / warmup if progress < warmup else ((1 - progress) / (1 - warmup)) ** self.settings.power
+        return self.settings.lr * share
+
+    def step(self, progress: float) -> None:
+        rate = self.rate(progress)
+        for part in self.parts:
+            for group in part.param_groups:
+                group["lr"] = rate * group["scale"]
+            part.step()
+            part.zero_grad()
