@@ -11,11 +11,41 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from taxoseg.config import Source
+    from taxoseg.config import Settings, Source
     from taxoseg.infer.model import Model
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
+
+
+def inspect(
+    data: File | None = None,
+    *,
+    out: File | None = None,
+    taxonomy: File | None = None,
+    images: File | None = None,
+    masks: File | None = None,
+) -> dict[str, Any]:
+    """Say how a data set is read, what it holds, and all that is wrong with it.
+
+    Args:
+        data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
+        out: Write the taxonomy to this new file, to edit.
+        taxonomy: A taxonomy file, or the name of a built-in one.
+        images: A folder of images, in place of DATA.
+        masks: The folder of their masks.
+    """
+    from taxoseg.data.summary import summarise
+    from taxoseg.errors import InputError
+    from taxoseg.taxonomy_file import write_taxonomy
+
+    if out and Path(out).exists():
+        raise InputError(f"{out} exists already. Name a new file for --out.")
+    summary, found = summarise(_source(data, images, masks, taxonomy))
+    if out and found:
+        write_taxonomy(Path(out), found)
+        summary["notes"].append(f"Wrote {out}. As taxonomy.yaml in the data folder, it is read with no flag.")
+    return summary
 
 
 def train(
@@ -40,7 +70,7 @@ def train(
     """Train a model, and score it on the validation split.
 
     Args:
-        data: A folder of images and labels.
+        data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
         out: The folder for the run.
         model: default, or BACKBONE/HEAD: any timm backbone, with light, psp, ccnet or fcn.
         method: One or more of flat, hsnet, dependency and tree, with commas between them.
@@ -57,17 +87,14 @@ def train(
         overwrite: Replace a run that is already in the folder.
     """
     started = time.monotonic()
-    from taxoseg.config import build_settings
     from taxoseg.errors import InputError
     from taxoseg.training.folder import check_free
 
     if out is None:
         raise InputError("Say where the run goes, for example with `--out runs/first`.")
-    named = {"model": model, "method": method, "steps": steps, "minutes": minutes, "seed": seed, "size": size}
-    sources = [_source(path, images, masks, taxonomy) for path in _listed(data) or [None]]
-    given = {"data": sources if data or images or masks else None, "batch_size": batch_size, "device": device}
-    changes = settings | {key: value for key, value in (named | given).items() if value is not None}
-    resolved = build_settings(config and Path(config), changes, taxonomy and os.fspath(taxonomy))
+    named = {"model": model, "method": method, "steps": steps, "minutes": minutes, "seed": seed}
+    named |= {"size": size, "batch_size": batch_size, "device": device}
+    resolved = _settings(config, settings, named, _listed(data), images, masks, taxonomy)
     check_free(Path(out), overwrite)
     from taxoseg.training.run import run
 
@@ -79,13 +106,9 @@ def load(model: File, device: str = "auto") -> "Model":
     from taxoseg.card import model_file
 
     path = model_file(Path(model))
-    from taxoseg.infer.model import Model
-    from taxoseg.nn.engine import TorchEngine
-    from taxoseg.nn.hardware import choose_hardware
-    from taxoseg.nn.store import load_model
+    from taxoseg.nn.store import open_model
 
-    hardware = choose_hardware(device)
-    return Model(TorchEngine(*load_model(path), hardware))
+    return open_model(path, device)
 
 
 def evaluate(
@@ -103,7 +126,7 @@ def evaluate(
 
     Args:
         model: A run folder, or its model.safetensors.
-        data: A folder of images and labels.
+        data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
         split: The split to score. By default val, or all the images if there are no splits.
         tta: Average over several scales, each plain and mirrored.
         taxonomy: A taxonomy file, or the name of a built-in one.
@@ -131,7 +154,7 @@ def score(
 
     Args:
         predictions: A folder of masks named after the images, or the folder that predict wrote.
-        data: A folder of images and labels.
+        data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
         split: The split to score. By default the one that the predictions are for.
         taxonomy: A taxonomy file, or the name of a built-in one.
         images: A folder of images, in place of DATA.
@@ -150,6 +173,7 @@ def predict(
     level: int | None = None,
     confidence: bool = False,
     tta: bool = False,
+    submission: bool = False,
     device: str = "auto",
 ) -> list[Path]:
     """Write a mask and an overlay for each image.
@@ -161,12 +185,52 @@ def predict(
         level: Answer on this level of the tree, where 1 is the top.
         confidence: Also write each pixel's probability, from 0 to 255, to confidence/.
         tta: Average over several scales, each plain and mirrored.
+        submission: Also write submission/, with label ids for Cityscapes' test server.
         device: auto, cpu, cuda, cuda:N or mps.
     """
-    from taxoseg.infer.batch import name_inputs, predict_files
+    from taxoseg.infer.batch import Wanted, name_inputs, predict_files
 
     named = name_inputs([Path(path) for path in _listed(inputs)], Path(out))
-    return predict_files(_loaded(model, device), named, Path(out), level=level, confidence=confidence, tta=tta)
+    return predict_files(_loaded(model, device), named, Path(out), Wanted(level, confidence, tta, submission))
+
+
+def ablate(
+    study: File,
+    data: File | None = None,
+    *,
+    out: File,
+    seeds: int = 3,
+    split: str | None = None,
+    model: str | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    config: File | None = None,
+    taxonomy: File | None = None,
+    images: File | None = None,
+    masks: File | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train every row of a study over several seeds, and tabulate the scores. Run it again to go on.
+
+    Args:
+        study: The name of a built-in study, such as hsnet-table4 or controls, or a study file.
+        data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
+        out: The folder for the runs and the tables.
+        seeds: Runs for each row.
+        split: The split to score. By default val.
+        model: As for train.
+        steps: The steps of each run.
+        minutes: The time for each run.
+        config: A recipe or a file of settings that every row starts from.
+        taxonomy: A taxonomy file, or the name of a built-in one.
+        images: A folder of images, in place of DATA.
+        masks: The folder of their masks.
+    """
+    named = {"model": model, "steps": steps, "minutes": minutes}
+    base = _settings(config, settings, named, [data] if data else [], images, masks, taxonomy)
+    from taxoseg.training.studies import run_study
+
+    return run_study(Path(study), base, Path(out), seeds, split)
 
 
 def demo(out: File | None = None, *, overwrite: bool = False, **settings: Any) -> dict[str, Any]:
@@ -200,6 +264,17 @@ def _source(*parts: File | None) -> "Source":
     from taxoseg.config import Source
 
     return Source(**{key: part and os.fspath(part) for key, part in zip(Source.__struct_fields__, parts)})
+
+
+def _settings(
+    config: File | None, others: dict[str, Any], named: dict[str, Any], data: Sequence[File], *parts: File | None
+) -> "Settings":
+    """`parts` are the images, the masks and the taxonomy. A named argument that is None was not given."""
+    from taxoseg.config import build_settings
+
+    sources = [_source(path, *parts) for path in data] or ([_source(None, *parts)] if any(parts[:2]) else None)
+    changes = others | {key: value for key, value in (named | {"data": sources}).items() if value is not None}
+    return build_settings(Path(config) if config else None, changes, os.fspath(parts[2]) if parts[2] else None)
 
 
 def _loaded(model: "File | Model", device: str) -> "Model":

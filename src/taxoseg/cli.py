@@ -49,6 +49,8 @@ def _command(name: str, verb: Callable[..., Any], show: Callable[[Any], str], as
         settings = dict(map(_setting, options.pop("set", ())))
         result = verb(*args, **(settings | options))
         print(json.dumps(result, indent=2) if wants_json else show(result))
+        if verb is api.inspect and any(problem["severity"] == "error" for problem in result["problems"]):
+            raise InputError("The data has faults that stop training. They are listed with its problems.")
 
     command.__doc__ = verb.__doc__
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -70,11 +72,27 @@ def _scores(scores: dict[str, Any]) -> str:
     return scores_table(scores)
 
 
+def _summary(summary: dict[str, Any]) -> str:
+    from taxoseg.report.tables import summary_text
+
+    return summary_text(summary)
+
+
+def _study(result: dict[str, Any]) -> str:
+    from taxoseg.report.study import study_markdown
+
+    return study_markdown(result)
+
+
 _command("demo", api.demo, _scores)
+_command("inspect", api.inspect, _summary)
 _command("train", api.train, _scores)
 _command("eval", api.evaluate, _scores)
 _command("score", api.score, _scores)
 _command("predict", api.predict, lambda masks: f"Wrote {len(masks)} masks, each with an overlay.", as_json=False)
+
+
+_command("ablate", api.ablate, _study)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -158,6 +158,10 @@ def _decoding(path: Path) -> Iterator[None]:
         raise InputError(f"{path} can't be read as an image ({cause}). Replace or remove it.") from None
 
 
+def size_text(shape: tuple[int, ...]) -> str:
+    return f"{shape[1]}x{shape[0]}"
+
+
 def check_size(name: object, height: int, width: int, bands: int = 1) -> None:
     if not 0 < height * width <= MAX_PIXELS:
         raise InputError(f"{name} is {width}x{height}; the limit is {MAX_PIXELS:,} pixels. Cut it into tiles.")

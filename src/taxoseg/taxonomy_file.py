@@ -1,6 +1,7 @@
 """`taxonomy.yaml`: reading and writing it."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from taxoseg.files import file_or_builtin, read_yaml, write_yaml
 from taxoseg.taxonomy import Taxonomy, Value
 
 VERSION = 1
+MAX_LABELS = 70_000
 
 
 def read_taxonomy(name: str | Path) -> Taxonomy:
@@ -72,11 +74,15 @@ def _labels(given: Any) -> dict[Value, str]:
         raise InputError("`labels` needs one `value: class` on each line, with a space after the colon.")
     labels: dict[Value, str] = {}
     for text, name in given.items():
-        value = parse_value(text)
         if not isinstance(name, str) or name == "":
             raise InputError(f"Label {text} needs one name: a class, a group or `ignore`.")
-        if labels.setdefault(value, str(name)) != name:
-            raise InputError(f"Label {value} means both {labels[value]!r} and {name!r}. Keep one.")
+        span = re.fullmatch(r"(\d{1,5}) ?- ?(\d{1,5})", text)
+        values: Sequence[Value] = range(int(span[1]), int(span[2]) + 1) if span else [parse_value(text)]
+        if not 0 < len(values) <= MAX_LABELS - len(labels):
+            raise InputError(f"The range {text} is backwards, or makes more than {MAX_LABELS:,} labels.")
+        for value in values:
+            if labels.setdefault(value, str(name)) != name:
+                raise InputError(f"Label {value} means both {labels[value]!r} and {name!r}. Keep one.")
     return labels
 
 

@@ -9,6 +9,7 @@ from taxoseg.data.example import Example
 from taxoseg.data.sample import Problem, Sample
 from taxoseg.data.survey import Facts, ImageFacts, MaskFacts
 from taxoseg.errors import some
+from taxoseg.images import size_text
 from taxoseg.taxonomy import Value
 
 
@@ -57,16 +58,15 @@ def _blurred(examples: Sequence[Example]) -> list[Problem]:
 
 def _sizes(examples: Sequence[Example]) -> list[Problem]:
     wrong = [e for e in examples if e.mask.shape[:: -1 if e.turn > 4 else 1] != e.image.shape]
-    cases = (f"{e.sample.mask} is {_size(e.mask.shape)} but {e.sample.image} is {_size(e.image.shape)}" for e in wrong)
+    cases = (
+        f"{e.sample.mask} is {size_text(e.mask.shape)} but {e.sample.image} is {size_text(e.image.shape)}"
+        for e in wrong
+    )
     message = (
         f"{len(wrong)} masks differ in size from their images: {some(cases, 3)}. "
         "Resize the masks by nearest neighbour, or check that they belong together."
     )
     return _problem("error", message, (example.sample.mask for example in wrong))
-
-
-def _size(shape: tuple[int, int]) -> str:
-    return f"{shape[1]}x{shape[0]}"
 
 
 def is_photo(example: Example) -> bool:

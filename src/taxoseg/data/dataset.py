@@ -5,20 +5,18 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from taxoseg.config import Source
 from taxoseg.console import say, warn
 from taxoseg.data import checks
 from taxoseg.data.decoder import Decoder
 from taxoseg.data.example import Example
-from taxoseg.data.layouts.naming import split_named
+from taxoseg.data.formats.names import with_void
 from taxoseg.data.sample import Listing, Problem, Sample
 from taxoseg.data.splits import Splits, shuffled
 from taxoseg.data.survey import Facts, ImageFacts, MaskFacts, survey
 from taxoseg.errors import InputError, some
 from taxoseg.taxonomy import IGNORE, Taxonomy
-from taxoseg.taxonomy_file import read_taxonomy
 
 
 @dataclass
@@ -75,7 +73,6 @@ def open_dataset(
         most: the number of samples to stop at, in a fixed random order.
         deadline: the `time.monotonic()` to stop at, in that same order.
     """
-    stated, notes = _stated_taxonomy(source, listing)
     facts = _survey(splits, most, deadline)
     good = {
         s: (f.image, f.mask) for s, f in facts.items() if not isinstance(f.image, str) and not isinstance(f.mask, str)
@@ -83,8 +80,8 @@ def open_dataset(
     unreadable = checks.unreadable(facts)
     if not good:
         raise InputError(unreadable[0].message)
-    known = stated or fallback
-    masks = [mask for _, mask in good.values()]
+    masks, notes = [mask for _, mask in good.values()], list(listing.notes)
+    known = _taxonomy(listing, masks, notes) or fallback
     if known is None and name_all:
         masks = [f.mask for f in _survey(listing.splits, None, None).values() if not isinstance(f.mask, str)]
     decoder = Decoder(masks, known.labels if known else None)
@@ -102,7 +99,8 @@ def open_dataset(
     }
     whole = len(facts) == sum(map(len, listing.splits.values()))
     problems += checks.check(examples, named=known is not None, whole=whole)
-    return Dataset(source, listing.layout, decoder.describe(), taxonomy, examples, problems, notes + decoder.notes)
+    encoding = "annotations" if next(iter(good)).annotation else decoder.describe()
+    return Dataset(source, listing.layout, encoding, taxonomy, examples, problems, notes + decoder.notes)
 
 
 def _survey(splits: Splits, most: int | None, deadline: float | None) -> dict[Sample, Facts]:
@@ -118,33 +116,37 @@ def _survey(splits: Splits, most: int | None, deadline: float | None) -> dict[Sa
     return facts
 
 
-def _stated_taxonomy(source: Source, listing: Listing) -> tuple[Taxonomy | None, list[str]]:
-    """The user's taxonomy file if there is one, completed from what the export says; or else the export's."""
-    name = source.taxonomy or _beside(source)
-    exported = listing.taxonomy
-    if name is None:
-        return exported, listing.notes
-    taxonomy, notes = read_taxonomy(name), [*listing.notes, f"Classes: from {name}"]
-    if exported and (listing.numbered_by_us or not taxonomy.labels):
-        by_name = {v: n for v, n in exported.labels.items() if n in taxonomy.index or n == IGNORE}
-        others = {v: n for v, n in taxonomy.labels.items() if n not in by_name.values() or n == IGNORE}
-        return taxonomy.relabelled({**others, **by_name}), notes
-    if taxonomy.labels:
-        return taxonomy, notes
-    if taxonomy.depth > 1:
-        raise InputError(f"{name} has no `labels:`. Add a line such as `0: {taxonomy[0]}` for each mask value.")
-    notes.append(f"{name} has no `labels:`, so its classes are numbered from 0, and 255 is void.")
-    return taxonomy.relabelled({255: IGNORE, **dict(enumerate(taxonomy))}), notes
-
-
-def _beside(source: Source) -> Path | None:
-    """Find taxonomy.yaml in the data folder or, with --masks, in the folder that holds the masks."""
-    folder = Path(source.path or source.masks or "").absolute()
-    folders = [folder if folder.is_dir() else folder.parent]
-    if source.masks:
-        folders += folder.parents[: 2 if split_named(folder.name) or split_named(folder.parent.name) else 1]
-    paths = (folder / name for folder in folders for name in ("taxonomy.yaml", "taxonomy.yml"))
-    return next(filter(Path.is_file, paths), None)
+def _taxonomy(listing: Listing, masks: Sequence[MaskFacts], notes: list[str]) -> Taxonomy | None:
+    """The user's taxonomy if there is one, completed from what the export says; or else the export's."""
+    stated, exported = listing.stated, listing.taxonomy
+    if stated and stated.labels and not listing.numbered_by_us:
+        return stated
+    if stated and exported:
+        by_name = {v: n for v, n in exported.labels.items() if n in stated.index or n == IGNORE}
+        if missing := [name for value, name in exported.labels.items() if value not in by_name]:
+            raise InputError(
+                f"The data has classes that the taxonomy lacks: {some(map(repr, missing))}. Add them to the tree. "
+                "`taxoseg inspect --out FILE` writes a complete one."
+            )
+        taxonomy = stated.relabelled(by_name)
+    elif stated:
+        if stated.depth > 1:
+            raise InputError(f"The taxonomy has no `labels:`. Add a line such as `0: {stated[0]}` for each mask value.")
+        notes.append("The taxonomy has no `labels:`, so its classes are numbered from 0, and 255 is void.")
+        taxonomy = with_void(stated.relabelled(dict(enumerate(stated))))
+    elif exported:
+        taxonomy = exported
+    else:
+        return None
+    # Nobody said that 255 is void. In black and white masks with two named classes, it is the second.
+    white = {code for mask in masks if mask.kind == "grey" and not mask.solid for code in mask.codes} - {0}
+    blurred_white = not white and any(mask.solid and 255 in mask.codes for mask in masks)
+    if len(taxonomy) == 2 and {0, 1} <= taxonomy.labels.keys() and (white == {255} or blurred_white):
+        notes.append(f"The masks hold only 0 and 255, so 255 is taken as {taxonomy.labels[1]!r}.")
+        taxonomy = taxonomy.relabelled({0: taxonomy.labels[0], 255: taxonomy.labels[1]})
+    if void := [value for value, name in taxonomy.labels.items() if name == IGNORE]:
+        notes.append(f"Void: {some(void)}.")
+    return taxonomy
 
 
 def _drawn_as_stored(pairs: Sequence[tuple[ImageFacts, MaskFacts]]) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,18 +17,14 @@ class Problem(NamedTuple):
     files: tuple[str, ...] = ()
 
 
-class Annotation:
+class Annotation(Protocol):
     """Labels that aren't a mask file, and are drawn on demand. `formats/` has the kinds."""
-
-    __slots__ = ()
 
     def draw(self, source: Path, shape: tuple[int, int]) -> np.ndarray:
         """Give (H, W) mask values. `shape` is the image's, for formats that don't state their own."""
-        raise NotImplementedError
 
     def key(self) -> str:
         """Whatever decides the drawing besides the file's content."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +40,9 @@ class Listing:
     layout: str
     splits: dict[str, list[Sample]]
     taxonomy: Taxonomy | None = None  # whatever the export says about its classes
+    stated: Taxonomy | None = None  # the user's own file, which overrides that
+    divided: bool = False  # its folders say which split each sample is in
+    lists: Path | None = None  # the folder of the list files that would, if there are several
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     numbered_by_us: bool = False  # the export has only names, so the values in `taxonomy` mean nothing to the user

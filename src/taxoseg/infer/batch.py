@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -11,12 +12,20 @@ from taxoseg.console import track
 from taxoseg.errors import InputError, some
 from taxoseg.files import replacing, walk, write_json
 from taxoseg.images import is_image
+from taxoseg.infer.cityscapes import submission_ids
 from taxoseg.infer.mask_values import CLASSES_FILE, MaskValues, read_classes
 from taxoseg.infer.model import Model
 from taxoseg.infer.scene import Scene
 from taxoseg.parallel import ahead
 
-_FOLDERS = ("masks", "overlays", "confidence")
+_FOLDERS = ("masks", "overlays", "confidence", "submission")
+
+
+class Wanted(NamedTuple):
+    level: int | None = None
+    confidence: bool = False
+    tta: bool = False
+    submission: bool = False
 
 
 def name_inputs(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
@@ -60,11 +69,10 @@ def claim_output(out: Path, values: MaskValues) -> None:
     (out / "overlays").mkdir(exist_ok=True)
 
 
-def predict_files(
-    model: Model, inputs: dict[str, Path], out: Path, *, level: int | None, confidence: bool, tta: bool
-) -> list[Path]:
+def predict_files(model: Model, inputs: dict[str, Path], out: Path, wanted: Wanted) -> list[Path]:
     """Reading, the network and writing overlap. A file that can't be read doesn't stop the others."""
-    values = MaskValues(model.taxonomy)
+    values, level = MaskValues(model.taxonomy), wanted.level
+    ids = submission_ids(model.taxonomy) if wanted.submission else None
     model.taxonomy.at_level(1 if level is None else level)  # refuses a wrong level before anything is written
     claim_output(out, values)
     faults: list[str] = []
@@ -80,13 +88,15 @@ def predict_files(
         name, scene = parsed
         nodes = scene.labels if level is None else scene.at_level(level)
         _save(scene.overlay(nodes), out / "overlays" / f"{name}.jpg", "JPEG", quality=85)
-        if confidence:
+        if ids is not None:
+            _save(Image.fromarray(ids[scene.labels]), out / "submission" / f"{Path(name).name}.png", "PNG")
+        if wanted.confidence:
             grey = np.round(scene.probability(nodes) * 255).astype(np.uint8)
             _save(Image.fromarray(grey), out / "confidence" / f"{name}.png", "PNG", compress_level=1)
         return _save(values.image(nodes), out / "masks" / f"{name}.png", "PNG", compress_level=3)
 
     loaded = track(ahead(read, inputs, 2), "Predicting", len(inputs))
-    masks = list(ahead(write, ((name, model.parse(x, tta)) for name, x in loaded if x is not None), 2))
+    masks = list(ahead(write, ((name, model.parse(x, wanted.tta)) for name, x in loaded if x is not None), 2))
     if faults:
         raise InputError(
             "\n".join([f"{len(faults)} of {len(inputs)} files failed; the others are in {out}.", *faults[:20]])

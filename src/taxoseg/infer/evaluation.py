@@ -13,6 +13,7 @@ from taxoseg.data.layouts import list_samples
 from taxoseg.data.splits import to_score
 from taxoseg.infer.model import Model
 from taxoseg.infer.scene import Scene
+from taxoseg.infer.tally import Tally
 from taxoseg.metrics import Confusion, Scores
 from taxoseg.parallel import ahead
 from taxoseg.taxonomy import Taxonomy
@@ -50,13 +51,12 @@ def score_model(
     deadline: float | None = None,
 ) -> Scores:
     """With `summed`, also score the top level by its groups' summed probabilities."""
-    taxonomy = examples[0].taxonomy
-    confusion, by_sums = Confusion(taxonomy), Confusion(taxonomy)
-    for _, truth, scene in parse_examples(model, examples, tta, deadline):
-        confusion.add(truth, scene.labels)
+    tally, by_sums = Tally(examples), Confusion(examples[0].taxonomy)
+    for example, truth, scene in parse_examples(model, examples, tta, deadline):
+        tally.add(example, truth, scene.labels)
         if summed:
             by_sums.add(truth, scene.at_level(1, summed=True))
-    scores = confusion.scores()
+    scores = tally.scores()
     if summed:
         top = by_sums.scores()
         scores["summed"] = {"miou": top["levels"][0]["miou"], "cross_group_error": top["cross_group_error"]}

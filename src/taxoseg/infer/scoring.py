@@ -20,9 +20,10 @@ from taxoseg.data.splits import Splits, to_score
 from taxoseg.data.survey import mask_facts
 from taxoseg.errors import InputError, some
 from taxoseg.files import walk
-from taxoseg.images import is_image
+from taxoseg.images import is_image, size_text
 from taxoseg.infer.mask_values import CLASSES_FILE, read_classes
-from taxoseg.metrics import Confusion, Scores
+from taxoseg.infer.tally import Tally
+from taxoseg.metrics import Scores
 from taxoseg.parallel import ahead
 from taxoseg.taxonomy import IGNORE, UNKNOWN, Value
 
@@ -45,7 +46,7 @@ class Predictions:
         """The predicted mask for each sample that has one."""
         ours = [entry for entry in self._entries if entry.place.split in (split, None)] or self._entries
         wanted = {Entry(s.image, Place(None, split, tuple(s.name.split("/")[:-1]))): s for s in samples}
-        return {wanted[image]: mask.path for image, mask in pair(list(wanted), ours).matched}
+        return {wanted[image]: mask.path for image, mask, _ in pair(list(wanted), ours).matched}
 
     def likeliest(self, splits: Splits) -> Splits:
         """The split that has a prediction for each image or, if several have, the one that `eval` would take."""
@@ -73,7 +74,7 @@ def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
         }
         labels = {value: name for value, name in known.items() if name == IGNORE or name in taxonomy.index}
 
-    def read(example: Example) -> tuple[np.ndarray, np.ndarray]:
+    def read(example: Example) -> tuple[Example, np.ndarray, np.ndarray, np.ndarray | None]:
         path = paths[example.sample]
         mask = read_mask(path)
         facts = mask_facts(mask, blur=False)
@@ -81,7 +82,7 @@ def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
         truth = example.labels()
         if facts.shape != truth.shape:
             raise InputError(
-                f"{path} is {facts.shape[::-1]}, but its image is {truth.shape[::-1]}. Predict at the image's size."
+                f"{path} is {size_text(facts.shape)}, but its image is {size_text(truth.shape)}. Predict at that size."
             )
         if odd := [v for v, node in zip(decoder.values(facts), decoder.nodes(facts, taxonomy)) if node == UNLISTED]:
             called = [(predictions.names or {}).get(value, value) for value in odd]  # type: ignore[arg-type]
@@ -89,9 +90,10 @@ def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
                 f"{path} holds {some(map(repr, called))}, which the data's classes don't include. Write masks "
                 f"with the data's own values, or say what each value means in a {CLASSES_FILE} beside them."
             )
-        return truth, decoder.decode(mask, facts, taxonomy)
+        own_values = predictions.names is None and decoder.values(facts) == list(facts.codes)
+        return example, truth, decoder.decode(mask, facts, taxonomy), mask.pixels if own_values else None
 
-    confusion = Confusion(taxonomy)
-    for truth, predicted in track(ahead(read, examples), "Scoring", len(examples)):
-        confusion.add(truth, predicted)
-    return confusion.scores()
+    tally = Tally(examples)
+    for item in track(ahead(read, examples), "Scoring", len(examples)):
+        tally.add(*item)
+    return tally.scores()

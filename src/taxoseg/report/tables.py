@@ -1,6 +1,9 @@
-"""Results as text for a terminal."""
+"""Results as tables of text."""
 
-from collections.abc import Sequence
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
@@ -21,6 +24,16 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     )
 
 
+def as_csv(rows: Sequence[Sequence[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue()
+
+
 def scores_table(scores: Scores) -> str:
     total = max(sum(node["pixels"] for node in scores["tree"] if node["level"] == 1), 1)
     rows = [["class", "IoU %", "pixels %"]]
@@ -35,3 +48,18 @@ def scores_table(scores: Scores) -> str:
         if key in scores:
             rows.append([name, percent(scores[key]), ""])
     return table([*rows, ["images", str(scores["images"]), ""]])
+
+
+def summary_text(summary: Mapping[str, Any]) -> str:
+    """What `inspect` found."""
+    total = max(sum(summary["pixels"].values()), 1)
+    rows = [["class", "pixels", "%", "images"]]
+    for node in summary["tree"]:
+        share = percent(node["pixels"] / total)
+        rows.append(["  " * (node["level"] - 1) + node["name"], f"{node['pixels']:,}", share, f"{node['images']:,}"])
+    if void := summary["pixels"].get("ignore"):
+        rows.append(["(void)", f"{void:,}", percent(void / total), ""])
+    splits = ", ".join(f"{name} {split['images']:,}" for name, split in summary["splits"].items())
+    found = [f"Layout: {summary['layout']}", f"Labels: {summary['encoding'] or 'not read'}", f"Images: {splits}"]
+    problems = [f"{problem['severity'].capitalize()}: {problem['message']}" for problem in summary["problems"]]
+    return "\n".join([*found, *summary["notes"], "", table(rows), "", *(problems or ["No problems."])])

@@ -7,6 +7,7 @@ from collections.abc import Callable
 _CHECKING = 0.2  # of the whole run, at most
 _SCORING = 0.2  # of what is left after checking, at most
 _FEATURES = 0.7  # of what is left for features and training, at most
+_GROWTH = 2.6  # a transformer's cost grows with about this power of the side
 _CLOSING = 2.5  # seconds to write the files and exit
 
 
@@ -24,11 +25,17 @@ class Budget:
     def elapsed(self) -> float:
         return time.monotonic() - self.started
 
-    def affordable_share(self, seconds_each: float, train: int, val: int) -> float:
-        """How much of one pass over the training images the time allows, at this cost for each image."""
+    def choose_scale(self, seconds_each: float, train: int, val: int) -> tuple[float, float]:
+        """A factor for the images' sides at which one pass over them fits, and the seconds for each at that size.
+
+        Short runs shrink the images to see more of them. Long runs enlarge them, which gains more than
+        a second, mirrored pass would.
+        """
         assert self.scoring
         left = max(self.scoring - time.monotonic(), 0)
-        return (left - min(val * seconds_each, _SCORING * left)) * _FEATURES / (train * seconds_each)
+        passes = (left - min(val * seconds_each, _SCORING * left)) * _FEATURES / (train * seconds_each)
+        factor = min(max(passes, 0.5) if passes < 1 else max(0.8 * passes, 1), 2) ** (1 / _GROWTH)
+        return factor, seconds_each * factor**_GROWTH
 
     def reserve_scoring(self, seconds_each: float, images: int) -> None:
         assert self.scoring
@@ -44,9 +51,9 @@ class Budget:
 
 def seconds_for(work: Callable[[], object]) -> float:
     """The first call pays for warming up, so a quick one is made again."""
-    for _ in range(3):
+    times: list[float] = []
+    while len(times) < 4 and sum(times) < 1.5:
         began = time.monotonic()
         work()
-        if (seconds := time.monotonic() - began) > 1.5:
-            break
-    return max(seconds, 1e-4)
+        times.append(time.monotonic() - began)
+    return max(min(times), 1e-4)

@@ -16,13 +16,13 @@ CONFIG_FILE, METRICS_FILE, LOG_FILE, HELD_OUT_FILE = (
 )
 
 
-def check_free(path: Path, overwrite: bool) -> None:
+def check_free(path: Path, overwrite: bool, mend: str = "Choose another --out, or add --overwrite.") -> None:
     """Refuse a folder that holds anything but the log of a run that never finished."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Give a folder for --out.")
     if not overwrite and any(file != path / LOG_FILE for file in walk(path)):
         what = "already holds a run" if (path / MODEL_FILE).exists() else "is not empty"
-        raise InputError(f"{path} {what}. Choose another --out, or add --overwrite.")
+        raise InputError(f"{path} {what}. {mend}")
 
 
 class Log:

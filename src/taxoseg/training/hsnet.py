@@ -50,9 +50,7 @@ class HSNet(nn.Module):
     def forward(self, step: Pass) -> Losses:
         options = self.options
         h_f = step.output.logits.to(torch.float32, memory_format=torch.contiguous_format)
-        with torch.autocast(h_f.device.type, torch.bfloat16, enabled=step.output.middle.dtype == torch.bfloat16):
-            h_c = self.coarse_head(step.output.middle)
-        h_c = resize(h_c.float().contiguous(), h_f.shape[2:])
+        h_c = resize(self.coarse_head(step.output.middle.float()).contiguous(), h_f.shape[2:])
         labels = step.labels_at(h_f.shape[2:])
         group = self.coarse_loss.nodes[labels]
         known = (group >= 0) & (group < self.groups)

@@ -1,6 +1,5 @@
 """One run, from settings to a stored and scored model."""
 
-import math
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
@@ -113,10 +112,9 @@ def _plan(
     if settings.minutes:
         model, example = Model(TorchEngine(network, card, hardware)), data.val[0]
         seconds = seconds_for(lambda: model.parse(example.pixels(card.bands)))
-        if settings.frozen and not settings.size:  # smaller images, if that lets more of them be seen
-            share = budget.affordable_share(seconds, images, len(data.val))
-            factor = min(max(math.sqrt(share), 0.75), 1)
-            size, seconds = round(size * factor), seconds * factor**2
+        if settings.frozen and not settings.size and size:
+            factor, seconds = budget.choose_scale(seconds, images, len(data.val))
+            size = round(size * factor)
         budget.reserve_scoring(seconds, len(data.val))
     settings = defaults.after_building(settings.filled(size=size), data.everything, network, hardware)
 

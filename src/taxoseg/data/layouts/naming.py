@@ -11,8 +11,8 @@ _SPLIT = "|".join(_SPLITS.values())
 MASK_WORDS = r"masks?|labels?|annot(?:ation)?s?|anns?|gts?|groundtruths?|segs?|segmentations?|targets?"
 IMAGE_WORDS = r"images?|imgs?|photos?|pictures?|frames?|rgb|inputs?|originals?"
 _ROLES: dict[Role, str] = {  # in order of precedence, so that `label_images` holds masks
-    "other": r"instances?|panoptic|segmentationobject\w*|\w*visuali[sz]ations?|viz|overlays?|previews?|depth",
-    "mask": MASK_WORDS + r"|segmentationclass|anndir|semantic|trimaps?",
+    "other": r"instances?|panoptic|segmentationobject\w*|segmentationclass(?!png)\w+|\w*visuali[sz]ations?|viz|overlays?|previews?|depth",
+    "mask": MASK_WORDS + r"|segmentationclass(?:png)?|anndir|semantic|trimaps?",
     "image": IMAGE_WORDS + r"|jpegimages|pngimages|imgdir",
 }
 
@@ -41,6 +41,8 @@ def place_of(folders: Sequence[str], roles: bool = True) -> Place:
             role, split = found[0], split or found[1]
         else:
             rest.append(folder)
+    if role == "mask" and any(re.match(r"instances?(_|$)|panoptic", folder.lower()) for folder in rest):
+        role = "other"
     for folder in reversed(rest) if roles and role is None else ():  # such as `original_images`
         words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", folder)]
         role = next((r for r, pattern in _ROLES.items() if any(re.fullmatch(pattern, w) for w in words)), None)

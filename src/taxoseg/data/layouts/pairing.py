@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from taxoseg.data.layouts.naming import Place
-from taxoseg.data.sample import Listing, Problem, Sample
+from taxoseg.data.sample import Annotation, Listing, Problem, Sample
 from taxoseg.errors import some
 
 Affix = tuple[str, str]
@@ -39,10 +39,16 @@ def fold(name: str) -> str:
 
 
 class Pairs(NamedTuple):
-    matched: list[tuple[Entry, Entry]]
+    matched: list[tuple[Entry, Entry, Annotation | None]]
     lone_images: list[Entry]
     lone_masks: list[Entry]
     clashes: list[list[Entry]]
+
+    def add(self, other: "Pairs") -> None:
+        self.matched.extend(other.matched)
+        self.lone_images.extend(other.lone_images)
+        self.lone_masks.extend(other.lone_masks)
+        self.clashes.extend(other.clashes)
 
 
 def pair(images: Sequence[Entry], masks: Sequence[Entry]) -> Pairs:
@@ -75,7 +81,7 @@ def pair(images: Sequence[Entry], masks: Sequence[Entry]) -> Pairs:
             pairs.lone_images.extend(its_images)
             pairs.lone_masks.extend(its_masks)
         elif len(its_images) == len(its_masks) == 1:
-            pairs.matched.append((its_images[0], its_masks[0]))
+            pairs.matched.append((its_images[0], its_masks[0], None))
         else:
             pairs.clashes.append(its_images + its_masks)
     return pairs
@@ -87,22 +93,25 @@ def _affixes(stems: Sequence[str]) -> list[Affix]:
     probe = stems[:: 1 + len(stems) // 200]
     for stem in probe:
         words = re.findall(r"[\W_]*(?:[^\W\d_]+|\d+)", stem)
-        for count in (1, 2):
+        for count in (1, 2, 3):
             if any(letter.isalpha() for letter in "".join(words[-count:][:1])):
                 found["", "".join(words[-count:])] += 1
         if lead := re.match(r"[^\W\d_]+[\W_]*", stem):
             found[lead[0], ""] += 1
-    return [("", ""), *(affix for affix, count in found.most_common(4) if count >= len(probe) / 4)]
+    return [("", ""), *(affix for affix, count in found.most_common(6) if count >= len(probe) / 4)]
 
 
-def to_listing(layout: str, pairs: Pairs, make: Callable[[str, Path, Path], Sample] = Sample) -> Listing:
+def to_listing(layout: str, pairs: Pairs) -> Listing:
     """Sort pairs into their splits, and report whatever is left over."""
-    listing = Listing(layout, {})
-    has_splits = any(image.place.split or mask.place.split for image, mask in pairs.matched)
-    for image, mask in pairs.matched:
-        other = (image.place.rest[0] if image.place.rest else "unsplit") if has_splits else "train"
+    listing = Listing(
+        layout, {}, divided=any(image.place.split or mask.place.split for image, mask, _ in pairs.matched)
+    )
+    for image, mask, annotation in pairs.matched:
+        other = (image.place.rest[0] if image.place.rest else "unsplit") if listing.divided else "train"
         split = image.place.split or mask.place.split or other
-        listing.splits.setdefault(split, []).append(make(image.name, image.path, mask.path))
+        listing.splits.setdefault(split, []).append(Sample(image.name, image.path, mask.path, annotation))
+    for split in listing.splits.keys() - {"train", "val", "test"}:
+        listing.notes.append(f"{split!r} is not train, val or test, so it is used only by `eval --split`.")
     listing.problems += left_out([e.path for e in pairs.lone_images], "images have no mask")
     listing.problems += left_out([e.path for e in pairs.lone_masks], "masks have no image")
     if pairs.clashes:

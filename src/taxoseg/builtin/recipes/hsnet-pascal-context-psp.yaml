@@ -1,0 +1,24 @@
+# HSNet with pyramid pooling on Pascal Context. Score it with --tta.
+
+# Stated in the paper
+model: resnet101.tv_in1k/psp
+method: hsnet
+jaccard: 0
+steps: 40000
+optimiser: sgd
+lr: 0.01
+power: 0.9
+zoom: [0.75, 2]
+
+# Ours, where it is silent
+size: 520
+crop: [480, 480]
+batch_size: 16
+output_stride: 8
+backbone_lr: 1
+weight_decay: 0.0005
+warmup: 0
+jitter: 0
+rare_share: 0
+loss_stride: 1
+tta_zooms: [0.75, 1, 1.25, 1.5, 1.75, 2]

@@ -1,0 +1,35 @@
+# Cityscapes' 19 scored classes in its 7 categories (Cordts et al., CVPR 2016), by label id.
+classes:
+  flat: [road, sidewalk]
+  construction: [building, wall, fence]
+  object: [pole, traffic light, traffic sign]
+  nature: [vegetation, terrain]
+  sky:
+  human: [person, rider]
+  vehicle: [car, truck, bus, train, motorcycle, bicycle]
+labels:
+  0-6: ignore
+  7: road
+  8: sidewalk
+  9-10: ignore
+  11: building
+  12: wall
+  13: fence
+  14-16: ignore
+  17: pole
+  18: ignore
+  19: traffic light
+  20: traffic sign
+  21: vegetation
+  22: terrain
+  23: sky
+  24: person
+  25: rider
+  26: car
+  27: truck
+  28: bus
+  29-30: ignore
+  31: train
+  32: motorcycle
+  33: bicycle
+  255: ignore

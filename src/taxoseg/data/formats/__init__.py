@@ -1,0 +1,1 @@
+"""The files in which labelling tools keep classes and shapes."""

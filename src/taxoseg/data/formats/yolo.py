@@ -1,0 +1,45 @@
+"""YOLO's polygons: a line for each, with its class and then x, y as fractions of the image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from taxoseg.data.formats.shapes import encode_polygons, paint
+from taxoseg.errors import InputError
+from taxoseg.files import read_text
+
+
+def read_polygons(path: Path, classes: int | None = None) -> list[tuple[int, np.ndarray]]:
+    polygons = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if not line.strip():
+            continue
+        where = f"{path}, line {number}"
+        try:
+            kind, *coordinates = map(float, line.split())
+        except ValueError:
+            raise InputError(f"{where}: expected numbers with spaces between them, and points for decimals.") from None
+        if len(coordinates) in (4, 5):
+            raise InputError(f"{where} is a box, not a polygon. Export the data for segmentation.")
+        if len(coordinates) < 6 or len(coordinates) % 2 or not all(-0.5 <= value <= 1.5 for value in coordinates):
+            raise InputError(f"{where}: expected a class, then three or more x y pairs between 0 and 1.")
+        if not kind.is_integer() or kind < 0 or (classes is not None and kind >= classes):
+            raise InputError(f"{where}: there is no class {kind:g}. Add it to the list of names.")
+        polygons.append((int(kind), np.reshape(coordinates, (-1, 2))))
+    return polygons
+
+
+@dataclass(frozen=True, slots=True)
+class YoloShapes:
+    classes: int
+    background: int
+
+    def key(self) -> str:
+        return repr(self)
+
+    def draw(self, source: Path, shape: tuple[int, int]) -> np.ndarray:
+        polygons = read_polygons(source, self.classes)
+        return paint(
+            ((kind, encode_polygons([xy * shape[::-1]], shape)) for kind, xy in polygons), shape, self.background
+        )

@@ -1,0 +1,139 @@
+"""Ultralytics' data files, for masks and for polygons, and YOLO polygons that have no such file."""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from taxoseg.data.formats.class_lists import is_class_list, read_class_list
+from taxoseg.data.formats.names import exported_taxonomy, is_background, with_void
+from taxoseg.data.formats.yolo import YoloShapes, read_polygons
+from taxoseg.data.layouts.folders import entries
+from taxoseg.data.layouts.naming import Place, split_named
+from taxoseg.data.layouts.pairing import Entry, Pairs, pair, to_listing
+from taxoseg.data.sample import Listing, Problem
+from taxoseg.errors import InputError, some
+from taxoseg.files import read_text, read_yaml, walk
+from taxoseg.images import is_image
+from taxoseg.taxonomy import IGNORE, MAX_NODES, Value
+from taxoseg.taxonomy_file import parse_value
+
+
+def find_data_file(root: Path, files: Sequence[Path]) -> Listing | None:
+    near = (f for f in files if f.suffix.lower() in (".yaml", ".yml") and len(f.relative_to(root).parts) <= 2)
+    found = [
+        path
+        for path in near
+        if "names" in (text := read_text(path)) and "train" in text and _describes(read_yaml(path))
+    ]
+    if len(found) > 1:
+        raise InputError(f"{root} has several data files: {some(found)}. Give one of them as the data.")
+    return read_data_file(found[0]) if found else None
+
+
+def _describes(content: Any) -> bool:
+    return isinstance(content, dict) and isinstance(content.get("names"), list | dict) and "train" in content
+
+
+def read_data_file(path: Path) -> Listing:
+    content = read_yaml(path)
+    if not _describes(content):
+        raise InputError(f"{path} is not an Ultralytics data file, with `train` and `names`. Give the data's folder.")
+    given = content["names"]
+    names = {_index(path, k): str(v) for k, v in (enumerate(given) if isinstance(given, list) else given.items())}
+    pairs, problems = Pairs([], [], [], []), []
+    for key, places in content.items():
+        if (split := split_named(key)) and places:
+            for place in places if isinstance(places, list) else [places]:
+                if found := _locate(path, str(content.get("path") or ""), str(place)):
+                    pairs.add(_pair(found, split, str(content.get("masks_dir") or "")))
+                else:
+                    message = f"{path} gives `{key}: {place}`, which doesn't exist."
+                    problems.append(Problem("error" if split == "train" else "warning", message, (str(path),)))
+    as_masks = any(is_image(labels.path) for _, labels, _ in pairs.matched)
+    listing = to_listing("Ultralytics masks" if as_masks else "YOLO polygons", pairs)
+    listing.problems += problems
+    if not as_masks:
+        return _with_polygons(listing, path, names)
+    labels: dict[Value, str] = dict(names.items())
+    if isinstance(mapping := content.get("label_mapping"), dict):
+        targets = {k: 255 if v == "ignore_label" else _index(path, v) for k, v in mapping.items()}
+        labels = {_index(path, k): names.get(v, IGNORE if v == 255 else str(v)) for k, v in targets.items()}
+    listing.taxonomy = with_void(exported_taxonomy(path, labels))
+    return listing
+
+
+def _index(path: Path, text: object) -> int:
+    with suppress(InputError):
+        if isinstance(value := parse_value(str(text)), int):
+            return value
+    raise InputError(f"{path}: {text!r} stands where a class index should.")
+
+
+def _locate(file: Path, base: str, place: str) -> Path | None:
+    """Data files keep the paths of the machine that wrote them, so ever shorter tails of a path are tried."""
+    parts = PurePosixPath(base.replace("\\", "/"), place.replace("\\", "/")).parts
+    tails = [file.parent.joinpath(*parts[start:]) for start in range(len(parts) + (not parts))]
+    inside = [
+        path for path in tails if ".." not in path.parts[len(file.parent.parts) :] and path.is_relative_to(file.parent)
+    ]
+    others = [*tails, file.parent.absolute().parent.joinpath(*parts)]
+    whole = [path for path in inside if len(path.parts) - len(file.parent.parts) >= min(2, len(parts))]
+    return next((path for path in (*whole, *others) if path.exists()), None)
+
+
+def _pair(place: Path, split: str, masks_dir: str) -> Pairs:
+    """Labels lie where the images do, with the last `images` in the path replaced."""
+    if place.is_dir():
+        images = list(filter(is_image, walk(place)))
+    else:
+        lines = filter(None, map(str.strip, read_text(place).splitlines()))
+        images = [_locate(place, "", line) or place.parent / line for line in lines]
+    pairs = Pairs([], [], [], [])
+    by_folder: dict[Path, list[Path]] = {}
+    for image in images:
+        by_folder.setdefault(image.parent, []).append(image)
+    for folder, own in by_folder.items():
+        parts = folder.parts
+        last = max((i for i, part in enumerate(parts) if part == "images"), default=None)
+        swaps = (
+            [folder]
+            if last is None
+            else [Path(*parts[:last], n, *parts[last + 1 :]) for n in (masks_dir or "labels", "masks")]
+        )
+        beside = next(filter(Path.is_dir, swaps), folder)
+        listed = [f for f in walk(beside) if f.parent == beside and not is_class_list(f)]
+        labels = [f for f in listed if f.suffix.lower() == ".txt" and not masks_dir]
+        labels = labels or [f for f in listed if is_image(f) and beside != folder]
+        where = Place(None, split, folder.relative_to(place).parts if folder.is_relative_to(place) else parts[-1:])
+        found = pair([Entry(f, where) for f in own], [Entry(f, where) for f in labels])
+        if not place.is_dir():  # a list picks from its folder on purpose
+            found.lone_masks.clear()
+        pairs.add(found)
+    return pairs
+
+
+def find_polygons(root: Path, files: Sequence[Path]) -> Listing | None:
+    texts = [f for f in files if f.suffix.lower() == ".txt" and not is_class_list(f) and not split_named(f.stem)]
+    pairs = pair(entries(root, filter(is_image, files)), entries(root, texts))
+    if not pairs.matched:
+        return None
+    if listed := next(filter(is_class_list, files), None):
+        names = {v: n for v, n in read_class_list(listed).labels.items() if isinstance(v, int) and n != IGNORE}
+    else:
+        used = {kind for _, labels, _ in pairs.matched for kind, _ in read_polygons(labels.path, MAX_NODES)}
+        names = {kind: str(kind) for kind in sorted(used)}
+    return _with_polygons(to_listing("YOLO polygons", pairs), listed or root, names)
+
+
+def _with_polygons(listing: Listing, source: Path, names: dict[int, str]) -> Listing:
+    count = max(names, default=-1) + 1
+    background = next((value for value, name in names.items() if is_background(name)), count)
+    labels: dict[Value, str] = {**dict(names.items()), background: names.get(background, "background")}  # type: ignore[dict-item]
+    listing.taxonomy = exported_taxonomy(source, labels)
+    shapes = YoloShapes(count, background)
+    for samples in listing.splits.values():
+        samples[:] = [dataclasses.replace(sample, annotation=shapes) for sample in samples]
+    listing.notes.append(f"Pixels in no shape are {labels[background]}. Where shapes overlap, the smaller wins.")
+    return listing

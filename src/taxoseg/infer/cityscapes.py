@@ -1,0 +1,87 @@
+"""What only Cityscapes asks for: its instance-weighted scores, and masks for its test server."""
+
+from pathlib import Path
+
+import numpy as np
+
+from taxoseg.data.sample import Sample
+from taxoseg.errors import InputError, some
+from taxoseg.images import read_raster
+from taxoseg.metrics import Scores
+from taxoseg.taxonomy import IGNORE, Taxonomy
+from taxoseg.taxonomy_file import read_taxonomy
+
+# The benchmark's constants: the mean size in pixels of an instance of each class, by label id.
+_MEAN_SIZE = {
+    24: 3462.4756337644,
+    25: 3930.4788056518,
+    26: 12794.0202738185,
+    27: 27855.1264367816,
+    28: 35732.1511111111,
+    31: 67583.7075812274,
+    32: 6298.7200839748,
+    33: 4672.3249222261,
+}
+_CATEGORIES = {"human": [24, 25], "vehicle": list(range(26, 34))}  # with caravan and trailer, as the benchmark has it
+_IDS = 34
+
+
+def instance_file(sample: Sample) -> Path | None:
+    path = sample.mask.with_name(sample.mask.name.replace("_labelIds.", "_instanceIds."))
+    return path if path != sample.mask and path.is_file() else None
+
+
+def label_ids(taxonomy: Taxonomy) -> np.ndarray | None:
+    """A table from nodes to label ids, with 0 for groups and VOID; or None if these aren't Cityscapes' classes."""
+    ids = {name: value for value, name in read_taxonomy("cityscapes").labels.items() if name != IGNORE}
+    if set(taxonomy) != set(ids):
+        return None
+    return np.array([ids.get(name, 0) for name in taxonomy.names] + [0], np.uint8)
+
+
+def submission_ids(taxonomy: Taxonomy) -> np.ndarray:
+    if (table := label_ids(taxonomy)) is None:
+        raise InputError(f"A submission needs a model with Cityscapes' 19 classes. This one has {some(taxonomy)}.")
+    return table
+
+
+class InstanceScores:
+    """iIoU: an IoU in which each true instance weighs as much as an average one of its class."""
+
+    def __init__(self) -> None:
+        self._pixels = np.zeros((_IDS, _IDS), np.int64)  # by true and predicted label id
+        self._weighted = np.zeros((_IDS, _IDS))
+
+    def add(self, instance_path: Path, predicted: np.ndarray) -> None:
+        """`predicted` holds label ids. The file holds a label id or, on an instance, 1000 * id + a number."""
+        instances = read_raster(instance_path).array[..., 0].astype(np.int32)
+        if instances.shape != predicted.shape:
+            raise InputError(f"{instance_path} is not the size of its image. Download it again.")
+        codes = instances.clip(min=0).ravel() * _IDS + np.where(predicted < _IDS, predicted, 0).ravel()
+        counts = np.bincount(codes, minlength=_IDS)
+        table = np.pad(counts, (0, -len(counts) % _IDS)).reshape(-1, _IDS)
+        for code in np.flatnonzero(table.any(axis=1)):
+            label = code // 1000 if code > 1000 else code
+            if label < _IDS:
+                self._pixels[label] += table[code]
+            if code > 1000 and label in _MEAN_SIZE:
+                self._weighted[label] += table[code] * (_MEAN_SIZE[label] / table[code].sum())
+
+    def scores(self) -> Scores:
+        names = {value: name for value, name in read_taxonomy("cityscapes").labels.items() if name != IGNORE}
+
+        def iious(groups: dict[str, list[int]]) -> dict[str, float]:
+            found = {}
+            for name, ids in groups.items():
+                others = [value for value in names if value not in ids]
+                union = self._weighted[ids].sum() + self._pixels[np.ix_(others, ids)].sum()
+                if union:
+                    found[name] = float(self._weighted[np.ix_(ids, ids)].sum() / union)
+            return found
+
+        classes, categories = iious({names[value]: [value] for value in _MEAN_SIZE}), iious(_CATEGORIES)
+        return {
+            "iiou": float(np.mean(list(classes.values()))) if classes else None,
+            "category_iiou": float(np.mean(list(categories.values()))) if categories else None,
+            "iiou_by_name": classes | categories,
+        }

@@ -1,0 +1,28 @@
+"""Add up predictions against the truth, whoever made them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from taxoseg.data.example import Example
+from taxoseg.infer.cityscapes import InstanceScores, instance_file, label_ids
+from taxoseg.metrics import Confusion, Scores
+
+
+class Tally:
+    """The confusion matrix and, for Cityscapes, the instance scores too."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self.confusion = Confusion(examples[0].taxonomy)
+        with_instances = all(instance_file(example.sample) for example in examples)
+        self._ids = label_ids(examples[0].taxonomy) if with_instances else None
+        self._instances = InstanceScores()
+
+    def add(self, example: Example, truth: np.ndarray, predicted: np.ndarray, values: np.ndarray | None = None) -> None:
+        """`values` is the prediction in the data set's own mask values, if it came that way."""
+        self.confusion.add(truth, predicted)
+        if self._ids is not None and (path := instance_file(example.sample)):
+            self._instances.add(path, self._ids[predicted] if values is None else values)
+
+    def scores(self) -> Scores:
+        return self.confusion.scores() | (self._instances.scores() if self._ids is not None else {})

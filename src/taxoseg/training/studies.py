@@ -1,0 +1,119 @@
+"""Ablations: every row of a study, over several seeds."""
+
+import hashlib
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from taxoseg.card import MODEL_FILE
+from taxoseg.config import Section, Settings, build_settings
+from taxoseg.console import say
+from taxoseg.errors import InputError
+from taxoseg.files import file_or_builtin, read_json, read_yaml, write_json, write_text
+from taxoseg.infer.evaluation import examples_to_score, score_model
+from taxoseg.metrics import Scores
+from taxoseg.nn.store import open_model
+from taxoseg.report.study import study_csv, study_markdown, summarise
+from taxoseg.training.defaults import backbone_and_head
+from taxoseg.training.folder import METRICS_FILE, check_free
+from taxoseg.training.run import run
+
+_SHARED_FILE = "settings.json"
+
+
+class Row(Section, frozen=True):
+    name: str
+    settings: dict[str, Any] = msgspec.field(default_factory=dict)
+    head: str | None = None  # in place of the model's own
+    summed: bool = False  # score the top level by its groups' summed probabilities
+    paper: float | None = None  # the published mIoU, in percent
+
+
+class Study(Section, frozen=True):
+    rows: list[Row]
+    about: str = ""
+    tta: bool = False
+
+
+def read_study(name: str | Path) -> Study:
+    path = file_or_builtin(name, "studies")
+    try:
+        return msgspec.convert(read_yaml(path), Study, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not a study: {error}.") from None
+
+
+def row_settings(row: Row, base: Settings, seed: int) -> Settings:
+    changes = {**msgspec.to_builtins(base), **row.settings, "seed": seed}
+    if row.head:
+        changes["model"] = f"{backbone_and_head(base.model)[0]}/{row.head}"
+    for length, other in (("steps", "minutes"), ("minutes", "steps")):
+        if length in row.settings:
+            changes[other] = changes["pace"] = None
+    return build_settings(None, changes)
+
+
+def run_study(name: str | Path, base: Settings, out: Path, seeds: int, split: str | None) -> dict[str, Any]:
+    """Train and score whatever `out` doesn't hold yet. Studies in one folder share the runs they have in common.
+
+    A seed is finished for all rows before the next begins, and the tables are written after every run.
+    """
+    study = read_study(name)
+    if seeds < 1:
+        raise InputError(f"--seeds must be 1 or more, not {seeds}.")
+    plan = [(i, row_settings(row, base, base.seed + n)) for n in range(seeds) for i, row in enumerate(study.rows)]
+    _claim(out, base)
+    found: list[list[Scores]] = [[] for _ in study.rows]
+    result: dict[str, Any] = {}
+    for count, (i, settings) in enumerate(plan, 1):
+        row = study.rows[i]
+        say(f"[{count}/{len(plan)}] {row.name}, seed {settings.seed}")
+        scores = _scores(settings, out / "runs" / _folder_name(row) / f"seed-{settings.seed}", split, study.tta)
+        top = scores["summed"] if row.summed else {**scores, "miou": scores["levels"][0]["miou"]}
+        found[i].append(
+            {"miou": scores["miou"], "top_miou": top["miou"], "cross_group_error": top["cross_group_error"]}
+        )
+        rows = [summarise(row.name, row.paper, runs) for row, runs in zip(study.rows, found) if runs]
+        result = {"study": Path(name).stem, "about": study.about, "split": split or "val", "rows": rows}
+        write_text(out / f"{result['study']}.md", study_markdown(result))
+        write_text(out / f"{result['study']}.csv", study_csv(result))
+    return result
+
+
+def _scores(settings: Settings, folder: Path, split: str | None, tta: bool) -> Scores:
+    path = folder / f"scores-{_safe(split or 'val')}{'-tta' * tta}.json"
+    if not path.exists():
+        if not (folder / METRICS_FILE).exists():  # which a run writes last
+            run(settings, folder, time.monotonic())
+        model = open_model(folder / MODEL_FILE, settings.device)
+        write_json(path, score_model(model, examples_to_score(model, settings.data[0], split), tta, summed=True))
+    return read_json(path)
+
+
+def _claim(out: Path, base: Settings) -> None:
+    """Runs made under other settings must never be averaged with these."""
+    now = msgspec.json.decode(msgspec.json.encode(msgspec.structs.replace(base, seed=0, device="auto")))
+    if not (out / _SHARED_FILE).exists():
+        check_free(out, overwrite=False, mend="Choose another --out.")
+        return write_json(out / _SHARED_FILE, now)
+    before = read_json(out / _SHARED_FILE)
+    if changed := [key for key in now if before.get(key, now[key]) != now[key]]:
+        if not any((out / "runs").glob(f"*/*/{METRICS_FILE}")):
+            return write_json(out / _SHARED_FILE, now)
+        was = ", ".join(f"{key}={before[key]}" for key in changed)
+        raise InputError(f"{out} holds runs made with {was}. Give the same settings to go on, or another --out.")
+
+
+def _folder_name(row: Row) -> str:
+    what: Mapping[str, Any] = {**row.settings, **({"head": row.head} if row.head else {})}
+    digest = hashlib.sha256(repr(sorted(what.items())).encode()).hexdigest()[:6]
+    words = " ".join(str(v) if k == "method" else f"{k.rpartition('.')[2]} {v}" for k, v in what.items())
+    return f"{_safe(words)[:80]}-{digest}"
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"\W+", "-", text).strip("-")

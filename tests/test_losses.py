@@ -1,0 +1,95 @@
+import itertools
+
+import pytest
+import torch
+from builders import batch_of, objective_for
+from torch.nn import functional as F
+
+from taxoseg.nn.hardware import Hardware
+from taxoseg.taxonomy import Taxonomy
+from taxoseg.training.augment import jitter_colours, warp
+from taxoseg.training.loop import take_step
+from taxoseg.training.losses import ClassLoss, sample_points
+from taxoseg.training.optimiser import Optimiser, _orthogonalise
+
+TREE = Taxonomy({"g": None, "a": "g", "b": "g", "c": None}, {0: "a", 1: "b", 2: "c", 3: "g"})
+EVERYTHING = "hsnet,dependency,tree"
+
+
+def test_sampled_points_add_up_to_the_full_size_loss():
+    logits, labels = torch.randn(2, 3, 4, 6), torch.randint(3, (2, 32, 48))
+    phases = itertools.product([0.1, 0.3, 0.6, 0.9], repeat=2)
+    mean = sum(F.cross_entropy(*sample_points(logits, labels, 4, phase)) for phase in phases) / 16
+    assert torch.allclose(mean, F.cross_entropy(F.interpolate(logits, (32, 48), mode="bilinear"), labels), atol=1e-5)
+
+
+def test_a_coarse_label_costs_the_log_of_its_groups_probability():
+    p = torch.tensor([[0.2, 0.5, 0.3], [0.1, 0.1, 0.8], [0.3, 0.3, 0.4], [0.3, 0.3, 0.4]]).T[None, :, None]
+    loss = ClassLoss(TREE)(p.log(), torch.tensor([[[3, 2, -1, -2]]]))
+    assert torch.allclose(loss, -torch.tensor([0.7, 0.8]).log().mean())
+
+
+def test_soft_jaccard_equals_a_loop():
+    log_p, labels = torch.randn(2, 3, 5, 5).log_softmax(1), torch.randint(-2, 2, (2, 5, 5))
+    p, valid = log_p.exp(), labels >= 0
+    ious = [p[:, k][labels == k].sum() / (p[:, k][valid & (labels != k)].sum() + (labels == k).sum()) for k in (0, 1)]
+    extra = ClassLoss(TREE, jaccard=2)(log_p, labels) - ClassLoss(TREE)(log_p, labels)
+    assert torch.allclose(extra, 2 * (1 - sum(ious) / 2), atol=1e-5)
+
+
+def test_the_tree_method_adds_the_loss_of_summed_probabilities(data):
+    objective, _ = objective_for(data, method="tree", jaccard=0, loss_stride=1)
+    batch = batch_of()
+    p = F.interpolate(objective.eval().network(batch.pixels).logits, (64, 64), mode="bilinear").softmax(1)
+    groups = torch.stack([p[:, 0] + p[:, 3], p[:, 1] + p[:, 4], p[:, 2]], 1)
+    truth = torch.tensor([0, 1, 2, 0, 1, -1, -1])[batch.labels.long()]
+    assert torch.allclose(objective(batch)["level1"], F.nll_loss(groups.log(), truth, ignore_index=-1), atol=1e-5)
+
+
+@pytest.mark.parametrize("head", ["light", "psp", "ccnet"])
+@pytest.mark.parametrize(("count", "fill"), [(1, None), (2, -1), (2, -2)], ids=["one image", "all void", "all padding"])
+def test_losses_and_gradients_stay_finite(data, head, count, fill):
+    objective, _ = objective_for(data, model=f"test_resnet/{head}", method=EVERYTHING)
+    batch = batch_of(count)
+    if fill:
+        batch.labels.fill_(fill)
+    total = sum(objective(batch).values())
+    total.backward()
+    assert total.isfinite()
+    assert (objective(batch)["main"] == 0) == bool(fill)
+    assert all(p.grad.isfinite().all() for p in objective.parameters() if p.grad is not None)
+
+
+@pytest.mark.parametrize("head", ["light", "psp", "ccnet"])
+def test_a_step_never_reads_a_value_back_from_the_device(data, head):
+    """Tensors on the meta device have no values, so anything that would wait for one fails."""
+    objective, _ = objective_for(data, model=f"test_resnet/{head}", method=EVERYTHING)
+    batch, draws = batch_of(), torch.ones(2, 5, device="meta")
+    pixels, labels = warp(batch.pixels.to("meta"), batch.labels.to("meta"), (32, 32), draws[:, 0], draws[:, 1])
+    losses = objective.to("meta")(batch._replace(pixels=jitter_colours(pixels, draws[:, 2:]), labels=labels))
+    sum(losses.values()).backward()
+    assert objective.network.classify.split[0].weight.grad.is_meta
+
+
+@pytest.mark.parametrize("optimiser", ["muon", "adamw", "sgd"])
+def test_each_optimiser_lowers_the_loss(data, optimiser):
+    objective, settings = objective_for(data, optimiser=optimiser)
+    stepper = Optimiser(objective, settings, Hardware(torch.device("cpu"), bf16=False))
+    losses = [take_step(objective, stepper, batch_of(), 0.1)["main"] for _ in range(15)]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+def test_muon_evens_out_the_singular_values():
+    values = torch.linalg.svdvals(_orthogonalise(torch.randn(40, 20) * torch.logspace(0, 1, 20)))
+    assert values.min() > 0.6
+    assert values.max() < 1.3
+
+
+def test_each_image_gets_its_own_zoom_and_mirror_and_its_labels_follow():
+    labels = torch.arange(4, dtype=torch.int16).repeat_interleave(8).expand(3, 32, 32)
+    zoom, mirror = torch.tensor([1, 0.5, 2]), torch.tensor([-1, 1, 1])
+    pixels, moved = warp(labels[:, None] * 50, labels, (32, 32), zoom, mirror)
+    assert torch.equal(moved[0], labels[0].flip(1))
+    assert moved[1, 0].tolist() == [0] * 4 + [1] * 4 + [2] * 4 + [3] * 4 + [-2] * 16
+    assert moved[2, 0].tolist() == [0] * 16 + [1] * 16
+    assert ((pixels[:, 0] - 50 * moved).abs()[moved >= 0] < 25).all()

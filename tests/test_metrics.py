@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+from torchmetrics.functional.classification import multiclass_jaccard_index
+
+from taxoseg.infer.upsample import argmax_resized, resize_maps
+from taxoseg.metrics import Confusion
+from taxoseg.taxonomy import Taxonomy
+
+TREE = Taxonomy({"g": None, "a": "g", "b": "g", "c": None, "d": None})  # a, b, c, d, then g
+SIDES = st.integers(1, 40)
+
+
+def scores_of(truth, predicted):
+    confusion = Confusion(TREE)
+    confusion.add(np.array(truth), np.array(predicted))
+    return confusion.scores()
+
+
+@given(st.integers(0, 1000), st.integers(2, 4))
+def test_scores_agree_with_torchmetrics(seed, used):
+    rng = np.random.default_rng(seed)
+    truth, predicted = rng.integers(-1, used, (9, 11)), rng.integers(0, used, (9, 11))
+    scores = scores_of(truth, predicted)
+    for level, table in zip(scores["levels"], ([0, 0, 1, 2, -1], [0, 1, 2, 3, -1])):
+        pair = (torch.tensor(table)[torch.tensor(x)] for x in (predicted, truth))
+        assert level["miou"] == pytest.approx(multiclass_jaccard_index(*pair, 4, ignore_index=-1).item(), abs=1e-6)
+
+
+def test_a_coarse_label_is_scored_only_where_it_is_known():
+    scores = scores_of([0, 4, 4, 2], [0, 1, 2, 2])
+    assert scores["iou"] == {"a": 1, "c": 1}
+    assert scores["levels"][0]["iou"] == {"g": 2 / 3, "c": 1 / 2}
+    assert scores["cross_group_error"] == 0.25
+
+
+def test_a_coarse_or_missing_answer_is_wrong_where_more_is_asked():
+    scores = scores_of([0, 0, 2, 2], [0, 4, 2, -1])
+    assert scores["iou"] == {"a": 0.5, "c": 0.5}
+    assert scores["levels"][0]["iou"] == {"g": 1, "c": 0.5}
+
+
+@given(SIDES, SIDES, SIDES, SIDES, st.integers(1, 6))
+def test_the_sparse_argmax_equals_resizing_everything(h, w, height, width, classes):
+    logits = np.random.default_rng(h).normal(size=(h, w, classes)).astype(np.float32).cumsum(1)
+    full = F.interpolate(torch.tensor(logits).permute(2, 0, 1)[None], (height, width), mode="bilinear")[0].numpy()
+    assert np.allclose(resize_maps(logits, (height, width)), full.transpose(1, 2, 0), atol=1e-3)
+    chosen = np.take_along_axis(full, argmax_resized(logits, (height, width))[None].astype(int), 0)[0]
+    assert np.allclose(chosen, full.max(0), atol=1e-3)
