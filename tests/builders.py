@@ -8,11 +8,11 @@ from taxoseg.config import Source, build_settings
 from taxoseg.data.dataset import open_dataset
 from taxoseg.data.layouts import list_samples
 from taxoseg.nn.hardware import choose_hardware
-from taxoseg.training import defaults
+from taxoseg.training.budget import Budget
 from taxoseg.training.loader import Batch
 from taxoseg.training.method import Setup
 from taxoseg.training.objective import Objective
-from taxoseg.training.run import build
+from taxoseg.training.prepare import prepare
 from taxoseg.training.sources import open_sources
 
 QUICK = {"model": "test_resnet/light", "weights": "random", "steps": 2, "size": 64, "batch_size": 2, "width": 32}
@@ -92,8 +92,7 @@ def objective_for(data, **changes):
     settings = build_settings(None, {**QUICK, "data": [Source(str(data))], **changes})
     hardware, opened = choose_hardware("cpu", "fp32"), open_sources(settings.data, None, None)
     torch.manual_seed(0)
-    settings, network, _ = build(settings, opened, hardware)
-    settings = defaults.after_building(settings, opened.everything, network, hardware)
+    settings, network, _ = prepare(settings, opened, hardware, Budget(None, 0))
     return Objective(Setup(opened.taxonomy, network, settings), hardware), settings
 
 

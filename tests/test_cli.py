@@ -33,7 +33,7 @@ def test_eval_predict_and_score_print_their_results(run, data, tmp_path, capsys)
     cli("predict", run, data / "images" / "test", data / "images" / "val" / "val0.png", "--out", tmp_path)
     assert "4 masks" in capsys.readouterr().out
     cli("score", tmp_path, data)
-    assert capsys.readouterr().out == table
+    assert table.startswith(capsys.readouterr().out + "\n--max-error")
 
 
 @pytest.mark.parametrize(
@@ -93,5 +93,5 @@ def test_the_demo_says_that_it_is_synthetic_and_writes_overlays(tmp_path, monkey
 def test_every_setting_is_in_the_docs(request):
     page = (request.config.rootpath / "docs" / "settings.md").read_text()
     sections = {"": Settings, "hsnet.": HSNet, "dependency.": Dependency}
-    names = [prefix + name for prefix, kind in sections.items() for name in kind.__struct_fields__]
+    names = [prefix + name for prefix, kind in sections.items() for name in kind.__struct_encode_fields__]
     assert [name for name in names if f"`{name}`" not in page] == []

@@ -49,7 +49,9 @@ def test_graphs_equal_a_loop(seed):
     edge = boundary / np.maximum(boundary.sum(1), 1)[:, None] + np.eye(5)
     means = {"arithmetic": (conn + edge) / 2, "geometric": (conn * edge) ** 0.5}
     expected = {"conn": conn, "edge": edge, "quadratic": ((conn**2 + edge**2) / 2) ** 0.5, **means}
-    contacts = Contacts(iter(masks), 4)
+    contacts = Contacts(4)
+    for mask in masks:
+        contacts.add(mask)
     for kind, graph in expected.items():
         assert np.allclose(contacts.graph(kind), graph), kind
 

@@ -23,7 +23,8 @@ from taxoseg.taxonomy import Taxonomy
 def test_scoring_the_predicted_masks_equals_eval_and_torchmetrics(run, data, tmp_path, tta):
     masks = taxoseg.predict(run, data / "images" / "test", tmp_path, tta=tta)
     scores = taxoseg.evaluate(run, data, split="test", tta=tta)
-    assert taxoseg.score(tmp_path, data) == taxoseg.score(tmp_path / "masks", data, split="test") == scores
+    from_masks = {key: value for key, value in scores.items() if not key.startswith(("backoff", "calibration"))}
+    assert taxoseg.score(tmp_path, data) == taxoseg.score(tmp_path / "masks", data, split="test") == from_masks
     oracle = MulticlassJaccardIndex(5, ignore_index=255)
     for path in masks:
         oracle.update(*(torch.tensor(np.array(Image.open(p))) for p in (path, data / "masks" / "test" / path.name)))
@@ -137,6 +138,7 @@ class Pooling:
 
     def __init__(self, classes=3, **framing):
         tree = Tree.of(Taxonomy.flat({i: str(i) for i in range(classes)}))
+        self.graph = None
         self.card, self.seen = Card(tree, Architecture("", "", 0, 0), Bands(), Framing(**framing)), []
         self.weights = np.random.default_rng(0).normal(size=(3, classes)).astype(np.float32) / 50
 

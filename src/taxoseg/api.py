@@ -10,9 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from taxoseg.errors import InputError
+
 if TYPE_CHECKING:
     from taxoseg.config import Settings, Source
     from taxoseg.infer.model import Model
+    from taxoseg.taxonomy import Taxonomy
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
@@ -36,11 +39,10 @@ def inspect(
         masks: The folder of their masks.
     """
     from taxoseg.data.summary import summarise
-    from taxoseg.errors import InputError
     from taxoseg.taxonomy_file import write_taxonomy
 
-    if out and Path(out).exists():
-        raise InputError(f"{out} exists already. Name a new file for --out.")
+    if out:
+        _check_new(out)
     summary, found = summarise(_source(data, images, masks, taxonomy))
     if out and found:
         write_taxonomy(Path(out), found)
@@ -60,6 +62,7 @@ def train(
     size: int | str | None = None,
     batch_size: int | None = None,
     config: File | None = None,
+    from_: File | None = None,
     taxonomy: File | None = None,
     images: File | None = None,
     masks: File | None = None,
@@ -70,7 +73,7 @@ def train(
     """Train a model, and score it on the validation split.
 
     Args:
-        data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
+        data: One or more data sets: folders of images and labels, Ultralytics .yaml or COCO .json files.
         out: The folder for the run.
         model: default, or BACKBONE/HEAD: any timm backbone, with light, psp, ccnet or fcn.
         method: One or more of flat, hsnet, dependency and tree, with commas between them.
@@ -80,6 +83,7 @@ def train(
         size: Scale images to about SIZE x SIZE pixels, or keep them native.
         batch_size: Crops in each step.
         config: A file of settings, such as a run's config.yaml, or the name of a recipe.
+        from_: A trained model to start from. Its classes may differ.
         taxonomy: A taxonomy file, or the name of a built-in one.
         images: A folder of images, in place of DATA.
         masks: The folder of their masks.
@@ -87,13 +91,12 @@ def train(
         overwrite: Replace a run that is already in the folder.
     """
     started = time.monotonic()
-    from taxoseg.errors import InputError
     from taxoseg.training.folder import check_free
 
     if out is None:
         raise InputError("Say where the run goes, for example with `--out runs/first`.")
     named = {"model": model, "method": method, "steps": steps, "minutes": minutes, "seed": seed}
-    named |= {"size": size, "batch_size": batch_size, "device": device}
+    named |= {"size": size, "batch_size": batch_size, "device": device, "from": from_}
     resolved = _settings(config, settings, named, _listed(data), images, masks, taxonomy)
     check_free(Path(out), overwrite)
     from taxoseg.training.run import run
@@ -106,9 +109,10 @@ def load(model: File, device: str = "auto") -> "Model":
     from taxoseg.card import model_file
 
     path = model_file(Path(model))
-    from taxoseg.nn.store import open_model
+    from taxoseg.infer.model import Model
+    from taxoseg.nn.store import open_engine
 
-    return open_model(path, device)
+    return Model(open_engine(path, device))
 
 
 def evaluate(
@@ -117,6 +121,8 @@ def evaluate(
     *,
     split: str | None = None,
     tta: bool = False,
+    report: File | None = None,
+    compare: Files = (),
     taxonomy: File | None = None,
     images: File | None = None,
     masks: File | None = None,
@@ -129,16 +135,28 @@ def evaluate(
         data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
         split: The split to score. By default val, or all the images if there are no splits.
         tta: Average over several scales, each plain and mirrored.
+        report: Write a page that shows what the model gets wrong to this .html file.
+        compare: Another model to show beside it in the report. May be repeated.
         taxonomy: A taxonomy file, or the name of a built-in one.
         images: A folder of images, in place of DATA.
         masks: The folder of their masks.
         device: auto, cpu, cuda, cuda:N or mps.
     """
-    from taxoseg.infer.evaluation import examples_to_score, score_model
+    from taxoseg.infer.evaluation import Evaluation, examples_to_score
 
-    source = _source(data, images, masks, taxonomy)
+    if compare and not report:
+        raise InputError("Models are compared in a report. Add `--report FILE.html`.")
     loaded = _loaded(model, device)
-    return score_model(loaded, examples_to_score(loaded, source, split), tta)
+    examples = examples_to_score(loaded, _source(data, images, masks, taxonomy), split)
+    if not report:
+        return Evaluation(loaded, examples, tta).scores()
+    from taxoseg.card import MODEL_FILE, model_file
+    from taxoseg.report.evaluate import evaluate_with_report
+
+    file = model_file(Path(model)) if isinstance(model, str | os.PathLike) else None
+    run = file.parent if file and file.name == MODEL_FILE else None
+    others = {os.fspath(other): load(other, device) for other in _listed(compare)}
+    return evaluate_with_report(loaded, examples, tta, Path(report), run, others)
 
 
 def score(
@@ -171,6 +189,7 @@ def predict(
     out: File,
     *,
     level: int | None = None,
+    max_error: float | None = None,
     confidence: bool = False,
     tta: bool = False,
     submission: bool = False,
@@ -183,6 +202,7 @@ def predict(
         inputs: Image files, or folders of them.
         out: The folder for masks/, overlays/ and classes.json.
         level: Answer on this level of the tree, where 1 is the top.
+        max_error: Answer with a group, or unknown, wherever that keeps the share of wrong pixels under this.
         confidence: Also write each pixel's probability, from 0 to 255, to confidence/.
         tta: Average over several scales, each plain and mirrored.
         submission: Also write submission/, with label ids for Cityscapes' test server.
@@ -191,7 +211,42 @@ def predict(
     from taxoseg.infer.batch import Wanted, name_inputs, predict_files
 
     named = name_inputs([Path(path) for path in _listed(inputs)], Path(out))
-    return predict_files(_loaded(model, device), named, Path(out), Wanted(level, confidence, tta, submission))
+    return predict_files(
+        _loaded(model, device), named, Path(out), Wanted(level, max_error, confidence, tta, submission)
+    )
+
+
+def suggest(
+    model: File,
+    data: File | None = None,
+    *,
+    out: File,
+    taxonomy: File | None = None,
+    images: File | None = None,
+    masks: File | None = None,
+    device: str = "auto",
+) -> "Taxonomy":
+    """Propose a class tree from what a trained model confuses and finds alike.
+
+    Args:
+        model: A run folder, or its model.safetensors.
+        data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
+        out: The new taxonomy file, to edit and train with.
+        taxonomy: A taxonomy file, or the name of a built-in one.
+        images: A folder of images, in place of DATA.
+        masks: The folder of their masks.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    from taxoseg.card import model_file
+    from taxoseg.taxonomy_file import write_taxonomy
+
+    _check_new(out)
+    path = model_file(Path(model))
+    from taxoseg.training.suggest import suggest_tree
+
+    tree = suggest_tree(path, _source(data, images, masks, taxonomy), device)
+    write_taxonomy(Path(out), tree, "The groups are model-labelled, and named after their largest class. Edit freely.")
+    return tree
 
 
 def ablate(
@@ -254,6 +309,11 @@ def demo(out: File | None = None, *, overwrite: bool = False, **settings: Any) -
     predict(run, run / "data" / "images" / "val", run / "predictions")
     say(f"Look at the pictures in {run / 'predictions' / 'overlays'}.")
     return scores
+
+
+def _check_new(out: File) -> None:
+    if Path(out).exists():
+        raise InputError(f"{out} exists already. Name a new file for --out.")
 
 
 def _listed(paths: Files) -> list[File]:

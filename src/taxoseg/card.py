@@ -13,7 +13,7 @@ from taxoseg.images import Bands
 from taxoseg.taxonomy import Taxonomy, Value
 
 FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, CONFIG_FILE, LOG_FILE = "model.safetensors", "config.yaml", "log.jsonl"
 
 
 class Reasoning(msgspec.Struct, frozen=True):
@@ -52,6 +52,15 @@ class Framing(msgspec.Struct, frozen=True):
         return max(1, round(side / self.multiple)) * self.multiple
 
 
+class Calibration(msgspec.Struct, frozen=True):
+    """How far the model's confidence could be trusted on its validation images."""
+
+    temperature: float  # that the logits are divided by
+    images: int
+    thresholds: tuple[float, ...]
+    errors: tuple[float, ...]  # of back-off at each threshold: the mean over images
+
+
 class Tree(msgspec.Struct, frozen=True):
     """A taxonomy as it is stored."""
 
@@ -72,7 +81,8 @@ class Card(msgspec.Struct, frozen=True):
     architecture: Architecture
     bands: Bands
     framing: Framing
-    held_out: str = ""  # a digest of the validation images, if they were drawn from the training images
+    held_out: tuple[str, ...] = ()  # digests of validation images that were drawn from the training images
+    calibration: Calibration | None = None
     training: dict[str, Any] = {}  # how it was made, for people; nothing depends on it
 
     def to_metadata(self) -> dict[str, str]:

@@ -78,6 +78,12 @@ def _summary(summary: dict[str, Any]) -> str:
     return summary_text(summary)
 
 
+def _tree(taxonomy: Any) -> str:
+    from taxoseg.report.tables import table
+
+    return table([["  " * (len(path) - 1) + taxonomy[node]] for node, path in taxonomy.paths.items()])
+
+
 def _study(result: dict[str, Any]) -> str:
     from taxoseg.report.study import study_markdown
 
@@ -92,6 +98,7 @@ _command("score", api.score, _scores)
 _command("predict", api.predict, lambda masks: f"Wrote {len(masks)} masks, each with an overlay.", as_json=False)
 
 
+_command("suggest", api.suggest, _tree, as_json=False)
 _command("ablate", api.ablate, _study)
 
 

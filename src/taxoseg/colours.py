@@ -6,7 +6,9 @@ import numpy as np
 
 from taxoseg.taxonomy import IGNORE, Taxonomy
 
-_SHADES = ((0.52, 0.85), (0.30, 0.80), (0.76, 0.85), (0.44, 0.40), (0.66, 0.45))  # lightness, saturation
+_LIGHTNESS = (0.52, 0.30, 0.76, 0.44, 0.66, 0.20, 0.64, 0.86, 0.40, 0.32, 0.54)
+_SATURATION = (0.85, 0.85, 0.90, 0.40, 0.40, 0.55, 1.00, 0.70, 1.00, 0.25, 0.18)
+_SHADES = tuple(zip(_LIGHTNESS, _SATURATION))
 
 
 def node_colours(taxonomy: Taxonomy) -> np.ndarray:
@@ -25,7 +27,7 @@ def node_colours(taxonomy: Taxonomy) -> np.ndarray:
         family.sort(key=lambda node: node >= len(taxonomy))
         for i, node in enumerate(family):
             hue = 0.58 + start + share * (0.15 + 0.7 * (i + 0.5) / len(family))
-            shade = i if len(family) > 1 or len(families) <= 8 else rank
+            shade = i if len(family) > 1 or len(families) <= 8 else rank % 3
             table[node] = np.round(np.multiply(colorsys.hls_to_rgb(hue % 1, *_SHADES[shade % len(_SHADES)]), 255))
     for value, name in reversed(taxonomy.labels.items()):
         if isinstance(value, str) and name != IGNORE:

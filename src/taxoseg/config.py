@@ -74,7 +74,8 @@ class Settings(Section, frozen=True):
 
     data: tuple[Source, ...] = ()
 
-    model: str = "default"
+    model: str | None = None
+    from_: str | None = msgspec.field(default=None, name="from")
     weights: str = "pretrained"
     width: Annotated[int, Meta(ge=16, le=4096, multiple_of=8)] | None = None
     output_stride: Literal[8, 16, 32] | None = None
@@ -192,9 +193,9 @@ def _explain(error: str, values: Any, where: str) -> str:
     name = re.sub(r"\[.*|`", "", place)
     kind: Any = Settings
     for part in filter(None, name.split(".")):
-        values, kind = values[part], {f.name: f.type for f in msgspec.structs.fields(kind)}[part]
+        values, kind = values[part], {f.encode_name: f.type for f in msgspec.structs.fields(kind)}[part]
     if unknown := re.search(r"unknown field `(.*)`", cause):
-        known = getattr(kind, "__struct_fields__", Source.__struct_fields__)
+        known = getattr(kind, "__struct_encode_fields__", Source.__struct_fields__)
         return f"There is no setting {'.'.join(filter(None, [name, unknown[1]]))!r}{where}. {hint(unknown[1], known)}"
     if not name:
         return cause + where

@@ -23,7 +23,7 @@ def read_taxonomy(name: str | Path) -> Taxonomy:
         raise InputError(f"{path}: {error}") from None
 
 
-def write_taxonomy(path: Path, taxonomy: Taxonomy) -> None:
+def write_taxonomy(path: Path, taxonomy: Taxonomy, comment: str = "") -> None:
     children: dict[str | None, list[str]] = {}
     for name, parent in taxonomy.parents.items():
         children.setdefault(parent, []).append(name)
@@ -34,7 +34,7 @@ def write_taxonomy(path: Path, taxonomy: Taxonomy) -> None:
             return names
         return {name: below(name) for name in names}
 
-    write_yaml(path, {"classes": below(None), "labels": taxonomy.labels})
+    write_yaml(path, {"classes": below(None), "labels": taxonomy.labels}, comment)
 
 
 def parse_value(text: str) -> Value:

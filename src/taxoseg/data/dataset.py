@@ -91,6 +91,10 @@ def open_dataset(
         if not set(decoder.labels.values()) - {IGNORE}:
             raise InputError(problems[-1].message if problems else f"No pixel in {source} has a class.")
     taxonomy = known or Taxonomy.flat(decoder.labels)
+    if known and known not in (listing.stated, fallback) and not listing.numbered_by_us:
+        found = {value for mask in masks for value in decoder.values(mask)}
+        if void := [value for value, name in known.labels.items() if name == IGNORE and value in found]:
+            notes.append(f"Taken as void: {some(void)}.")
 
     as_stored = _drawn_as_stored(list(good.values()))
     examples = {
@@ -141,11 +145,10 @@ def _taxonomy(listing: Listing, masks: Sequence[MaskFacts], notes: list[str]) ->
     # Nobody said that 255 is void. In black and white masks with two named classes, it is the second.
     white = {code for mask in masks if mask.kind == "grey" and not mask.solid for code in mask.codes} - {0}
     blurred_white = not white and any(mask.solid and 255 in mask.codes for mask in masks)
-    if len(taxonomy) == 2 and {0, 1} <= taxonomy.labels.keys() and (white == {255} or blurred_white):
+    two_names = len(taxonomy) == 2 and {0, 1} <= taxonomy.labels.keys() and "#ffffff" not in taxonomy.labels
+    if two_names and (white == {255} or blurred_white):
         notes.append(f"The masks hold only 0 and 255, so 255 is taken as {taxonomy.labels[1]!r}.")
         taxonomy = taxonomy.relabelled({0: taxonomy.labels[0], 255: taxonomy.labels[1]})
-    if void := [value for value, name in taxonomy.labels.items() if name == IGNORE]:
-        notes.append(f"Void: {some(void)}.")
     return taxonomy
 
 

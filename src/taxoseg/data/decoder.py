@@ -1,5 +1,6 @@
 """The one place where the codes in masks become nodes of the taxonomy."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -34,6 +35,10 @@ class Decoder:
         self._labels = dict(labels or {})
         self._by_index = self._palette_holds_indices()
         self._index_of = {colour: index for index, colour in self._palette} if self._by_index else {}
+        # A colour mask may happen to be all grey.
+        listed = bool(self._labels) and all(_hex(code * 0x010101) in self._labels for code in self._greys)
+        self._grey_is_colour = listed or ("colour" in self._kinds and not self._index_of)
+        self._value = functools.cache(self._read_code)
         self.labels = self._labels = self._labels or self._name_values(masks)
 
     def describe(self) -> str:
@@ -70,11 +75,11 @@ class Decoder:
             labels[edges(labels)] = VOID
         return labels
 
-    def _value(self, kind: Kind, code: int, colour: int) -> Value:
+    def _read_code(self, kind: Kind, code: int, colour: int) -> Value:
         readings: list[Value]
         if kind == "bits" and code:
             readings = [255, 1, "#ffffff"] if 255 in self._greys and 1 not in self._greys else [1, 255, "#ffffff"]
-            if "colour" in self._kinds:
+            if "colour" in self._kinds or "#ffffff" in self._labels:
                 readings.reverse()
         elif kind == "palette" and self._by_index:
             readings = [code]
@@ -82,7 +87,7 @@ class Decoder:
             readings = self._colour_readings(colour)
         elif 0 <= code < 256:
             readings = [code, _hex(code * 0x010101)]
-            if "colour" in self._kinds and not self._index_of:  # a colour mask that happens to be all grey
+            if self._grey_is_colour:
                 readings.reverse()
         else:
             readings = [code]
@@ -107,7 +112,8 @@ class Decoder:
             by_index = sum(index not in self._labels for index in colours) / max(len(colours), 1)
             listed = [_hex(c) in self._labels or (_is_grey(c) and c & 255 in self._labels) for c in distinct]
             by_colour = listed.count(False) / max(len(listed), 1)
-            return by_index < by_colour or (by_index == by_colour and not varying)
+            in_colour = any(isinstance(value, str) for value in self._labels)
+            return by_index < by_colour or (by_index == by_colour and not varying and not in_colour)
         if varying and len(distinct) == len(self._palette):
             raise InputError(
                 f"Palette index {varying[0]} is {some(sorted(map(_hex, colours[varying[0]])))} in different masks, "

@@ -1,7 +1,5 @@
 """DependencyNet's graphs: which classes touch, counted over the training masks."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from taxoseg.taxonomy import VOID
@@ -13,21 +11,22 @@ class Contacts:
     Two pixels touch if they share a side. Pixels labelled only with a group count for nothing.
     """
 
-    def __init__(self, masks: Iterable[np.ndarray], classes: int) -> None:
-        n = classes + 1
-        self.holding = np.zeros(n, np.int64)  # images that hold i
-        self.touching = np.zeros((n, n), np.int64)  # images where i touches j
-        self.boundary = np.zeros((n, n), np.int64)  # pixel sides between i and j
-        for labels in masks:
-            sides = [(labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])]
-            pairs = np.concatenate([np.stack([a[differ := a != b], b[differ]]) for a, b in sides], axis=1)
-            held = np.unique(np.append(pairs, labels[0, 0]))
-            self.holding[held[held < classes]] += 1
-            pairs = pairs[:, (pairs < classes).all(axis=0)].astype(np.int64)
-            pairs[pairs == VOID] = classes
-            codes, counts = np.unique(np.append(pairs[0] * n + pairs[1], pairs[1] * n + pairs[0]), return_counts=True)
-            self.boundary.flat[codes] += counts
-            self.touching.flat[codes] += 1
+    def __init__(self, classes: int) -> None:
+        self.holding = np.zeros(classes + 1, np.int64)  # images that hold i
+        self.touching = np.zeros((classes + 1,) * 2, np.int64)  # images where i touches j
+        self.boundary = np.zeros((classes + 1,) * 2, np.int64)  # pixel sides between i and j
+
+    def add(self, labels: np.ndarray) -> None:
+        n = len(self.holding)
+        sides = [(labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])]
+        pairs = np.concatenate([np.stack([a[differ := a != b], b[differ]]) for a, b in sides], axis=1)
+        held = np.unique(np.append(pairs, labels[0, 0]))
+        self.holding[held[held < n - 1]] += 1
+        pairs = pairs[:, (pairs < n - 1).all(axis=0)].astype(np.int64)
+        pairs[pairs == VOID] = n - 1
+        codes, counts = np.unique(np.append(pairs[0] * n + pairs[1], pairs[1] * n + pairs[0]), return_counts=True)
+        self.boundary.flat[codes] += counts
+        self.touching.flat[codes] += 1
 
     def graph(self, kind: str) -> np.ndarray:
         """`e[i, j]`: how much class i depends on class j."""

@@ -34,15 +34,15 @@ def with_validation(splits: Splits) -> Division:
     return Division({**splits, "train": train or val, "val": val}, digest)
 
 
-def to_score(splits: Splits, name: str | None, held_out: str = "") -> Splits:
+def to_score(splits: Splits, name: str | None, held_out: Sequence[str] = ()) -> Splits:
     """The one split that `name` asks for. By default: the validation images, or else all that there is.
 
-    `held_out` is the model's digest, by which the data that it was trained on is recognised.
+    `held_out` are the model's digests, by which the data that it was trained on is recognised.
     """
     name = name if name is None or name in splits else split_named(name) or name
     if "val" not in splits and ("train" in splits or len(splits) == 1):
         division = with_validation(splits)
-        if name == "val" or (division.held_out == held_out and name in (None, "train")):
+        if name == "val" or (division.held_out in held_out and name in (None, "train")):
             splits = division.splits
     if name is None:
         name = next((split for split in ("val", "test") if split in splits), next(iter(splits)))

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from taxoseg.console import track
+from taxoseg.console import track, warn
 from taxoseg.errors import InputError, some
 from taxoseg.files import replacing, walk, write_json
 from taxoseg.images import is_image
+from taxoseg.infer.backoff import shortfall, threshold_for
 from taxoseg.infer.cityscapes import submission_ids
 from taxoseg.infer.mask_values import CLASSES_FILE, MaskValues, read_classes
 from taxoseg.infer.model import Model
@@ -23,6 +24,7 @@ _FOLDERS = ("masks", "overlays", "confidence", "submission")
 
 class Wanted(NamedTuple):
     level: int | None = None
+    max_error: float | None = None
     confidence: bool = False
     tta: bool = False
     submission: bool = False
@@ -71,9 +73,13 @@ def claim_output(out: Path, values: MaskValues) -> None:
 
 def predict_files(model: Model, inputs: dict[str, Path], out: Path, wanted: Wanted) -> list[Path]:
     """Reading, the network and writing overlap. A file that can't be read doesn't stop the others."""
-    values, level = MaskValues(model.taxonomy), wanted.level
+    values = MaskValues(model.taxonomy)
     ids = submission_ids(model.taxonomy) if wanted.submission else None
-    model.taxonomy.at_level(1 if level is None else level)  # refuses a wrong level before anything is written
+    ancestors = model.taxonomy.at_level(model.taxonomy.depth if wanted.level is None else wanted.level)
+    if wanted.max_error is not None:
+        threshold_for(model.card.calibration, wanted.max_error)  # refuses a wrong one before anything is written
+        if reason := shortfall(model.card.calibration, wanted.max_error):
+            warn(reason)
     claim_output(out, values)
     faults: list[str] = []
 
@@ -86,7 +92,7 @@ def predict_files(model: Model, inputs: dict[str, Path], out: Path, wanted: Want
 
     def write(parsed: tuple[str, Scene]) -> Path:
         name, scene = parsed
-        nodes = scene.labels if level is None else scene.at_level(level)
+        nodes = ancestors[scene.labels if wanted.max_error is None else scene.back_off(wanted.max_error)]
         _save(scene.overlay(nodes), out / "overlays" / f"{name}.jpg", "JPEG", quality=85)
         if ids is not None:
             _save(Image.fromarray(ids[scene.labels]), out / "submission" / f"{Path(name).name}.png", "PNG")

@@ -1,7 +1,7 @@
 """Score a model on examples."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,12 +11,16 @@ from taxoseg.data.dataset import open_dataset
 from taxoseg.data.example import Example
 from taxoseg.data.layouts import list_samples
 from taxoseg.data.splits import to_score
+from taxoseg.infer.calibration import Points
 from taxoseg.infer.model import Model
 from taxoseg.infer.scene import Scene
 from taxoseg.infer.tally import Tally
-from taxoseg.metrics import Confusion, Scores
+from taxoseg.metrics import Scores
 from taxoseg.parallel import ahead
 from taxoseg.taxonomy import Taxonomy
+
+Observer = Callable[[Example, np.ndarray, Scene], None]
+"""Is shown each example, with its true labels and the model's answer."""
 
 
 def examples_to_score(model: Model, source: Source, split: str | None) -> list[Example]:
@@ -32,32 +36,31 @@ def examples_to_score(model: Model, source: Source, split: str | None) -> list[E
     return examples
 
 
-def parse_examples(
-    model: Model, examples: Sequence[Example], tta: bool = False, deadline: float | None = None
-) -> Iterator[tuple[Example, np.ndarray, Scene]]:
-    """Each example with its true labels and the model's answer. The first is given whatever the deadline."""
+def parse_each(model: Model, examples: Sequence[Example], tta: bool) -> Iterator[tuple[Example, np.ndarray, Scene]]:
     loaded = ahead(lambda example: (example, example.pixels(model.card.bands), example.labels()), examples, 2)
     for example, pixels, truth in track(loaded, "Scoring", len(examples)):
         yield example, truth, model.parse(pixels, tta)
-        if deadline and time.monotonic() > deadline:
-            break
 
 
-def score_model(
-    model: Model,
-    examples: Sequence[Example],
-    tta: bool = False,
-    summed: bool = False,
-    deadline: float | None = None,
-) -> Scores:
-    """With `summed`, also score the top level by its groups' summed probabilities."""
-    tally, by_sums = Tally(examples), Confusion(examples[0].taxonomy)
-    for example, truth, scene in parse_examples(model, examples, tta, deadline):
-        tally.add(example, truth, scene.labels)
-        if summed:
-            by_sums.add(truth, scene.at_level(1, summed=True))
-    scores = tally.scores()
-    if summed:
-        top = by_sums.scores()
-        scores["summed"] = {"miou": top["levels"][0]["miou"], "cross_group_error": top["cross_group_error"]}
-    return scores
+class Evaluation:
+    """One pass of a model over examples. The first is scored whatever the deadline."""
+
+    def __init__(
+        self,
+        model: Model,
+        examples: Sequence[Example],
+        tta: bool = False,
+        observers: Sequence[Observer] = (),
+        deadline: float | None = None,
+    ) -> None:
+        self.model, self.tta = model, tta
+        self.tally, self.points = Tally(examples), Points(model.taxonomy, len(examples))
+        for example, truth, scene in parse_each(model, examples, tta):
+            self.tally.add(example, truth, scene.labels)
+            for observe in (self.points.add, *observers):
+                observe(example, truth, scene)
+            if deadline and time.monotonic() > deadline:
+                break
+
+    def scores(self) -> Scores:
+        return self.tally.scores() | self.points.report(self.model.card.calibration, self.model.temperature(self.tta))

@@ -20,6 +20,7 @@ Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 
 class Engine(Protocol):
     card: Card
+    graph: np.ndarray | None  # DependencyNet's, with the background last
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
         """(H, W, bands) as `card.bands` conforms them, to (h, w, classes) floats on a coarser grid."""
@@ -49,7 +50,11 @@ class Model:
 
     def parse(self, pixels: np.ndarray, tta: bool = False) -> Scene:
         logits = self._augmented(pixels) if tta else self._windowed(self._scaled(pixels))
-        return Scene(self.taxonomy, logits, pixels, self.card.bands)
+        return Scene(self.taxonomy, self.card, logits, self.temperature(tta), pixels)
+
+    def temperature(self, tta: bool = False) -> float:
+        """What a scene's logits are divided by. With `tta` that was done before the averaging."""
+        return self.card.calibration.temperature if self.card.calibration and not tta else 1
 
     def _scaled(self, pixels: np.ndarray, zoom: float = 1) -> np.ndarray:
         return resize(pixels, self.card.framing.shape(pixels.shape[0], pixels.shape[1], zoom))
@@ -63,7 +68,7 @@ class Model:
                 logits = self._windowed(scaled[:, ::way])[:, ::way]
                 if total is None:
                     total = np.zeros(logits.shape, np.float32)
-                total += softmax(resize_maps(logits, (total.shape[0], total.shape[1])))
+                total += softmax(resize_maps(logits / self.temperature(), (total.shape[0], total.shape[1])))
         assert total is not None
         return np.log(total / (2 * len(zooms)) + 1e-12)
 

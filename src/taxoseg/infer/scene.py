@@ -1,33 +1,38 @@
 """One image, parsed."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from PIL import Image
 
+from taxoseg.card import Card
 from taxoseg.colours import node_colours
-from taxoseg.images import Bands
-from taxoseg.infer.upsample import argmax_resized, in_strips, softmax
+from taxoseg.infer.backoff import Ladder, threshold_for
+from taxoseg.infer.legend import draw_legend
+from taxoseg.infer.upsample import argmax_resized, at_points, axis, in_strips, softmax
 from taxoseg.taxonomy import Taxonomy
 
 
 class Scene:
     """A model's answer for one image. Everything is (H, W), at the image's size, and computed when asked for."""
 
-    def __init__(self, taxonomy: Taxonomy, logits: np.ndarray, pixels: np.ndarray, bands: Bands) -> None:
-        self.taxonomy = taxonomy
-        self._logits, self._pixels, self._bands = logits, pixels, bands
+    def __init__(
+        self, taxonomy: Taxonomy, card: Card, logits: np.ndarray, temperature: float, pixels: np.ndarray
+    ) -> None:
+        self.taxonomy, self.logits, self.pixels = taxonomy, logits, pixels
+        self._card, self.temperature = card, temperature
         self.shape: tuple[int, int] = (pixels.shape[0], pixels.shape[1])
 
     @cached_property
     def labels(self) -> np.ndarray:
         """Class indices into the taxonomy."""
-        return argmax_resized(self._logits, self.shape)
+        return argmax_resized(self.logits, self.shape)
 
     @cached_property
     def confidence(self) -> np.ndarray:
-        """The probability of each pixel's class."""
-        return self.probability(self.labels)
+        """The calibrated probability of each pixel's class."""
+        return self._from_probabilities(lambda p, _: p.max(2))
 
     def at_level(self, level: int, summed: bool = False) -> np.ndarray:
         """Node indices on a level of the tree, where 1 is the top. A class above it stands for itself.
@@ -40,18 +45,36 @@ class Scene:
             return ancestors[self.labels]
         nodes = np.unique(ancestors[: len(self.taxonomy)])
         members = self.taxonomy.members()[nodes].T.astype(np.float32)
-        return in_strips(self._logits, self.shape, lambda strip, _: nodes[(softmax(strip) @ members).argmax(2)])
+        return self._from_probabilities(lambda p, _: nodes[(p @ members).argmax(2)])
+
+    def back_off(self, max_error: float) -> np.ndarray:
+        """Node indices, as fine as keeps the expected share of wrong pixels under `max_error`; -1 is unknown."""
+        threshold, ladder = threshold_for(self._card.calibration, max_error), Ladder(self.taxonomy)
+        return self._from_probabilities(lambda p, _: ladder.climb(p, threshold))
 
     def probability(self, nodes: np.ndarray) -> np.ndarray:
-        """The probability of the given node at each pixel. A group's is the sum of its classes'."""
+        """The calibrated probability of the given node at each pixel. A group's is the sum of its classes'."""
         members = np.vstack([self.taxonomy.members(), np.ones(len(self.taxonomy), bool)])
-        return in_strips(
-            self._logits,
-            self.shape,
-            lambda strip, rows: (softmax(strip) * members[nodes[rows]]).sum(2).clip(0, 1),
-        )
+        return self._from_probabilities(lambda p, rows: (p * members[nodes[rows]]).sum(2).clip(0, 1))
 
-    def overlay(self, nodes: np.ndarray | None = None, opacity: float = 0.55) -> Image.Image:
+    def logits_at(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+        rows, columns = map(axis, self.logits.shape, self.shape)
+        return at_points(self.logits, rows, columns, y, x)
+
+    def picture(self) -> Image.Image:
+        return self._card.bands.picture(self.pixels)
+
+    def overlay(self, nodes: np.ndarray | None = None, opacity: float = 0.55, legend: bool = True) -> Image.Image:
         """The image, tinted by its labels or by other `nodes`."""
-        tint = node_colours(self.taxonomy).take(self.labels if nodes is None else nodes, axis=0)
-        return Image.blend(self._bands.picture(self._pixels), Image.fromarray(tint), opacity)
+        nodes = self.labels if nodes is None else nodes
+        image = Image.blend(self.picture(), Image.fromarray(node_colours(self.taxonomy).take(nodes, axis=0)), opacity)
+        if legend:
+            draw_legend(image, nodes, self.taxonomy)
+        return image
+
+    def _repr_png_(self) -> bytes | None:
+        """How a notebook shows it."""
+        return self.overlay()._repr_png_()
+
+    def _from_probabilities(self, reduce: Callable[[np.ndarray, slice], np.ndarray]) -> np.ndarray:
+        return in_strips(self.logits / self.temperature, self.shape, lambda strip, rows: reduce(softmax(strip), rows))

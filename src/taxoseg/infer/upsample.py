@@ -50,6 +50,14 @@ def in_strips(
     )
 
 
+def at_points(maps: np.ndarray, rows: Axis, columns: Axis, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """(points, channels): what resizing (h, w, channels) along `rows` and `columns` gives at the pixels (y, x)."""
+    flat, width = maps.reshape(-1, maps.shape[2]), maps.shape[1]
+    left, right, across = (part[x] for part in columns)
+    above, below = (_mix(flat, at + left, at + right, across, 0) for at in (rows.low[y] * width, rows.high[y] * width))
+    return above + (below - above) * rows.share[y, None]
+
+
 def argmax_resized(logits: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """The same as resizing (h, w, classes) logits bilinearly to `shape` and taking the argmax.
 
@@ -60,17 +68,13 @@ def argmax_resized(logits: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     winners = logits.argmax(2).astype(np.int16)
     padded = np.pad(winners, ((0, 1), (0, 1)), mode="edge")
     contested = (padded[1:, :-1] != winners) | (padded[:-1, 1:] != winners) | (padded[1:, 1:] != winners)
+    logits = np.ascontiguousarray(logits)
     labels = winners.take(columns.low, 1).take(rows.low, 0)
     pending = np.flatnonzero(contested.take(columns.low, 1).take(rows.low, 0))
-    flat, width = logits.reshape(-1, logits.shape[2]), logits.shape[1]
     step = max(1, _CHUNK // 8 // logits.shape[2])
     for start in range(0, len(pending), step):
         y, x = np.divmod(pending[start : start + step], shape[1])
-        left, right, across = (part[x] for part in columns)
-        above, below = (
-            _mix(flat, at + left, at + right, across, 0) for at in (rows.low[y] * width, rows.high[y] * width)
-        )
-        labels[y, x] = (above + (below - above) * rows.share[y, None]).argmax(1)
+        labels[y, x] = at_points(logits, rows, columns, y, x).argmax(1)
     return labels
 
 

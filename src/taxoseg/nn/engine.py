@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from taxoseg.card import Card
+from taxoseg.nn.dependency import GraphConv
 from taxoseg.nn.hardware import Hardware
-from taxoseg.nn.network import Network
+from taxoseg.nn.network import Network, Output
 
 
 class TorchEngine:
@@ -17,14 +18,28 @@ class TorchEngine:
     def __init__(self, network: Network, card: Card, hardware: Hardware) -> None:
         self.card, self.hardware = card, hardware
         self.network = hardware.place(copy.deepcopy(network)).eval().requires_grad_(False)
+        self.graph = next((m.graph.cpu().numpy() for m in network.modules() if isinstance(m, GraphConv)), None)
         for module in self.network.modules():
             if not isinstance(module, nn.BatchNorm2d):  # which takes bf16 inputs with fp32 statistics
                 for parameter in module.parameters(recurse=False):
                     parameter.data = parameter.data.to(hardware.dtype)
 
-    def logits(self, pixels: np.ndarray) -> np.ndarray:
+    def output(self, pixels: np.ndarray) -> Output:
         with self.hardware.inference():
-            return _to_host(self.network(self._to_device(pixels)).logits).float().numpy()
+            image = self._to_device(pixels)
+            return self.network(image, self.run_backbone(pixels, image))
+
+    def run_backbone(self, pixels: np.ndarray, image: Tensor) -> list[Tensor] | None:
+        """The backbone's maps, in an engine that keeps them. None leaves them to the network."""
+        return None
+
+    def logits(self, pixels: np.ndarray) -> np.ndarray:
+        return _to_host(self.output(pixels).logits).float().numpy()
+
+    def logits_and_features(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The logits, and the backbone's deepest map."""
+        output = self.output(pixels)
+        return _to_host(output.logits).float().numpy(), _to_host(output.deep).float().numpy()
 
     def taps(self, pixels: np.ndarray) -> list[Tensor]:
         """The backbone's maps for one image, each (h, w, channels)."""

@@ -38,6 +38,7 @@ HEADS: dict[str, Callable[[list[int], int], nn.Module]] = {
 class Output(NamedTuple):
     logits: Tensor  # (B, classes, H / stride, W / stride)
     middle: Tensor  # the first tap or, with a bottleneck, the coarse logits in it
+    deep: Tensor  # the last tap
     evidence: Evidence | None
 
 
@@ -88,4 +89,4 @@ class Network(nn.Module):
         logits, evidence = classified if isinstance(classified, tuple) else (classified, None)
         if self.detail:
             logits = self.detail(image, features, logits)
-        return Output(logits, (coarse or taps)[0], evidence)
+        return Output(logits, (coarse or taps)[0], taps[-1], evidence)

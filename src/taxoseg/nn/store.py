@@ -8,7 +8,6 @@ from safetensors.torch import save
 from taxoseg.card import Card
 from taxoseg.errors import InputError
 from taxoseg.files import replacing
-from taxoseg.infer.model import Model
 from taxoseg.nn.engine import TorchEngine
 from taxoseg.nn.hardware import choose_hardware
 from taxoseg.nn.network import Network
@@ -20,9 +19,9 @@ def save_model(path: Path, network: Network, card: Card) -> None:
         scratch.write_bytes(save(tensors, card.to_metadata()))
 
 
-def open_model(path: Path, device: str = "auto") -> Model:
+def open_engine(path: Path, device: str = "auto") -> TorchEngine:
     hardware = choose_hardware(device)
-    return Model(TorchEngine(*load_model(path), hardware))
+    return TorchEngine(*load_model(path), hardware)
 
 
 def load_model(path: Path) -> tuple[Network, Card]:

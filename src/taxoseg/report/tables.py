@@ -47,7 +47,22 @@ def scores_table(scores: Scores) -> str:
     for key, name in (("iiou", "iIoU"), ("category_iiou", "category iIoU")):
         if key in scores:
             rows.append([name, percent(scores[key]), ""])
-    return table([*rows, ["images", str(scores["images"]), ""]])
+    text = table([*rows, ["images", str(scores["images"]), ""]])
+    return f"{text}\n\n{_backoff_table(scores['backoff'])}" if "backoff" in scores else text
+
+
+def _backoff_table(promises: Sequence[Mapping[str, Any]]) -> str:
+    columns = {
+        "error": "wrong %",
+        "leaf_share": "at a class %",
+        "unknown_share": "unknown %",
+        "information": "information %",
+    }
+    rows = [
+        [f"{p['max_error']:g}{'' if p['promised'] else ' *'}", *(percent(p[key]) for key in columns)] for p in promises
+    ]
+    note = "" if all(p["promised"] for p in promises) else "\n* too few validation images to promise this"
+    return table([["--max-error", *columns.values()], *rows]) + note
 
 
 def summary_text(summary: Mapping[str, Any]) -> str:

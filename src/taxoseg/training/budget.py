@@ -4,11 +4,15 @@ import math
 import time
 from collections.abc import Callable
 
+from taxoseg.config import Settings
+
 _CHECKING = 0.2  # of the whole run, at most
 _SCORING = 0.2  # of what is left after checking, at most
 _FEATURES = 0.7  # of what is left for features and training, at most
 _GROWTH = 2.6  # a transformer's cost grows with about this power of the side
-_CLOSING = 2.5  # seconds to write the files and exit
+_WATCHING = 0.025  # of the run, for the curve of the validation score
+_REPORTING = 0.015  # seconds for each image, besides the network
+_CLOSING = 3  # seconds to calibrate, write the files and exit
 
 
 class Budget:
@@ -16,7 +20,10 @@ class Budget:
 
     def __init__(self, minutes: float | None, started: float) -> None:
         self.started = started
-        self.checking = self.scoring = self.training = None
+        self.checking: float | None = None
+        self.scoring: float | None = None
+        self.training: float | None = None
+        self._seconds_each = 0.0
         if minutes:
             self.scoring = started + 60 * minutes * 0.99 - _CLOSING
             self.checking = time.monotonic() + 60 * minutes * _CHECKING
@@ -40,7 +47,17 @@ class Budget:
     def reserve_scoring(self, seconds_each: float, images: int) -> None:
         assert self.scoring
         left = self.scoring - time.monotonic()
-        self.training = self.scoring - max(min(1.2 * images * seconds_each + 1, _SCORING * left), seconds_each)
+        self._seconds_each = seconds_each
+        self.scoring -= seconds_each  # for the report's own look at an image
+        needed = 1.15 * images * (seconds_each + _REPORTING) + 1
+        self.training = self.scoring - max(min(needed, _SCORING * left), seconds_each)
+
+    def watched(self, settings: Settings) -> int:
+        """How many validation images to follow during training. They are scored five times."""
+        if self.training is None:
+            return min((settings.steps or 0) // 10, 12)
+        cost = self._seconds_each * (2 if settings.frozen else 5)
+        return min(int(_WATCHING * (self.training - self.started) / cost), 12)
 
     def features(self, first_pass: bool) -> float:
         """When to stop computing features. A new image is worth more time than another view of an old one."""

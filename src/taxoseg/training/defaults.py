@@ -18,7 +18,8 @@ from taxoseg.taxonomy import Taxonomy
 PRESETS = {"default": "vit_small_patch14_dinov2.lvd142m/light"}
 
 
-def backbone_and_head(model: str) -> tuple[str, str]:
+def backbone_and_head(model: str | None) -> tuple[str, str]:
+    model = model or "default"
     backbone, slash, head = PRESETS.get(model, model).rpartition("/")
     if not slash:
         raise InputError(
@@ -33,6 +34,7 @@ def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) 
     backbone, head = backbone_and_head(settings.model)
     pretrained_for_it = "dinov2" in backbone or "dinov3" in backbone
     settings = settings.filled(
+        model="default",
         method=("flat",),
         output_stride=32 if head == "light" else 16 if hardware.is_cpu else 8,
         frozen=hardware.is_cpu and pretrained_for_it and head == "light" and settings.weights != "random",
@@ -90,7 +92,7 @@ def framing(settings: Settings, network: Network) -> Framing:
 
 def after_building(settings: Settings, examples: Sequence[Example], network: Network, hardware: Hardware) -> Settings:
     """`settings.size` must have been settled."""
-    frame = framing(settings, network)
+    frame, given_lr = framing(settings, network), settings.lr
     shape = np.median([frame.shape(*example.image.shape) for example in examples], axis=0)
     if settings.frozen:  # the maps already hold their context, so many small crops teach more than a few large
         crop = np.minimum(shape, 160 if network.detail else 512)
@@ -107,6 +109,8 @@ def after_building(settings: Settings, examples: Sequence[Example], network: Net
         else:  # batch norm makes a network indifferent to the scale of its weights, and so to high rates
             normed = any(hasattr(module, "running_mean") for module in network.backbone.modules())
             settings = settings.filled(lr=2e-3, backbone_lr=0.5 if normed else 0.05)
+    if settings.from_ and not given_lr and settings.lr:  # gently, so that what was learnt stays
+        settings = msgspec.structs.replace(settings, lr=round(settings.lr / 3, 8))
     tall, wide = settings.crop or network.backbone.fixed or crop
     return msgspec.structs.replace(settings, crop=(frame.snap(tall), frame.snap(wide))).filled(
         width=network.width,

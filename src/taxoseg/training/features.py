@@ -51,12 +51,17 @@ def compute_features(
 
 
 def _views(sources: Sequence[Sequence[Example]], settings: Settings) -> Iterator[tuple[int, View]]:
-    """Each image once, then variations of each; the data sets take turns."""
+    """Each image once, then variations of each.
+
+    Data sets take turns by the square roots of their sizes: a small one is drawn from as often as a
+    large one, so it needs more views of each image.
+    """
     assert settings.zoom and settings.jitter is not None
     rng = np.random.default_rng(settings.seed)
     orders = [varied_order(examples, settings.seed) for examples in sources]
-    for nth in itertools.count():
-        for row in itertools.zip_longest(*orders):
-            for source, example in enumerate(row):
-                if example:
-                    yield source, nth_view(example, nth, rng, settings.zoom, settings.flip, settings.jitter)
+    given = np.zeros(len(sources), int)
+    while True:
+        source = int(np.argmin(given / np.sqrt([len(order) for order in orders])))
+        nth, place = divmod(int(given[source]), len(orders[source]))
+        given[source] += 1
+        yield source, nth_view(orders[source][place], nth, rng, settings.zoom, settings.flip, settings.jitter)

@@ -27,6 +27,7 @@ def fit(
     loader: Iterable[Batch],
     clock: Clock,
     log: Callable[..., None],
+    after_leg: Callable[[int, float], None],
 ) -> None:
     objective.train()
     batches = iter(loader)
@@ -46,4 +47,5 @@ def fit(
                     f"The loss stopped being finite by step {done}. Lower `lr` from {optimiser.settings.lr}."
                 )
             log(step=done, lr=optimiser.rate(leg[-1]), losses=means)
+            after_leg(done, leg[-1])
             note = f"loss {total:.3f}"

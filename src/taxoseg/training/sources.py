@@ -1,5 +1,6 @@
 """Open the data sets of a run, under one taxonomy."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from taxoseg.console import say, warn
 from taxoseg.data.dataset import Dataset, open_dataset
 from taxoseg.data.example import Example
 from taxoseg.data.layouts import list_samples
+from taxoseg.data.merge import merge_taxonomies
 from taxoseg.data.splits import with_validation
 from taxoseg.errors import InputError
 from taxoseg.files import builtin_names
@@ -19,38 +21,59 @@ class TrainingData(NamedTuple):
     taxonomy: Taxonomy
     train: list[list[Example]]  # for each data set
     val: list[Example]
-    held_out: str  # the digest of `val`, if it was drawn from the training images
-    most_images: int | None  # how many files were checked, if not all
+    held_out: dict[str, list[Example]]  # the validation images that were drawn from training images, by digest
+    most_images: int | None  # how many of a data set's files were checked, if not all
 
     @property
     def everything(self) -> list[Example]:
         return [example for examples in self.train for example in examples]
 
+    def as_labelled(self) -> Taxonomy:
+        """The tree, with a label for each node that some training mask holds."""
+        nodes = sorted({node for example in self.everything for node in example.counts() if node >= 0})
+        return Taxonomy(self.taxonomy.parents, {node: self.taxonomy[node] for node in nodes}, self.taxonomy.classes)
+
 
 def open_sources(sources: Sequence[Source], most: int | None, deadline: float | None) -> TrainingData:
-    if len(sources) != 1:
-        raise InputError("Give one data folder, or both --images and --masks.")
-    (source,) = sources
+    if not sources:
+        raise InputError("Give a data folder, or both --images and --masks.")
+    opened = []
+    for done, source in enumerate(sources):
+        now = time.monotonic()
+        opened.append(_open(source, most, deadline and now + (deadline - now) / (len(sources) - done)))
+    taxonomy = merge_taxonomies([dataset for dataset, _, _ in opened])
+    splits = [dataset.in_terms_of(taxonomy).splits for dataset, _, _ in opened]
+    train = []
+    for own, source in zip(splits, sources):  # the same photo may come again with other labels
+        scored = {example.image.digest for other in splits if other is not own for example in other["val"]}
+        train.append([example for example in own["train"] if example.image.digest not in scored])
+        if dropped := len(own["train"]) - len(train[-1]):
+            say(f"{dropped} training images of {source} validate another data set, so they are left out.")
+        if not any(node >= 0 for example in train[-1] for node in example.counts()):
+            raise InputError(f"No training pixel of {source} has a class. Check `labels:` in taxonomy.yaml.")
+    val = [example for own in splits for example in own["val"]]
+    counts = " + ".join(f"{len(examples):,}" for examples in train)
+    say(f"Data: {counts} training and {len(val):,} validation images, {len(taxonomy)} classes.")
+    held_out = {digest: own["val"] for (_, digest, _), own in zip(opened, splits) if digest}
+    return TrainingData(taxonomy, train, val, held_out, max(checked for _, _, checked in opened) or None)
+
+
+def _open(source: Source, most: int | None, deadline: float | None) -> tuple[Dataset, str, int]:
+    """The data set, the digest of what was held out, and the number of files checked if that wasn't all."""
     listing = list_samples(source)
     splits, held_out = with_validation(listing.splits)
-    dataset: Dataset = open_dataset(source, listing, splits, most=most, deadline=deadline).accept()
-    train, val = dataset.splits["train"], dataset.splits["val"]
+    dataset = open_dataset(source, listing, splits, most=most, deadline=deadline).accept()
     checked, listed = sum(map(len, dataset.splits.values())), sum(map(len, splits.values()))
     if checked < listed and not most:
         warn(
-            f"There was time to check {checked:,} of {listed:,} images, so only those are used. `taxoseg inspect` checks all, once."
+            f"There was time to check {checked:,} of {listed:,} images, so only those are used. "
+            "`taxoseg inspect` checks all, once."
         )
-    if not any(node >= 0 for example in train for node in example.counts()):
-        raise InputError(f"Every pixel of the training masks in {source} is void. Check `labels:` in taxonomy.yaml.")
-    say(f"Data: {len(train):,} training and {len(val):,} validation images, {len(dataset.taxonomy)} classes.")
-    if held_out:
-        alone = train[0].sample is val[0].sample
-        say(
-            "With one image, it is scored on itself."
-            if alone
-            else "There is no validation split, so those were held out."
-        )
-    return TrainingData(dataset.taxonomy, [train], val, held_out, checked if checked < listed else None)
+    if held_out and splits["train"] == splits["val"]:
+        warn(f"{source} has one image, so the model is scored on what it learnt from.")
+    elif held_out:
+        say(f"{source} has no validation split, so {len(splits['val'])} of its images are held out.")
+    return dataset, held_out, checked if checked < listed else 0
 
 
 def absolute(source: Source) -> Source:

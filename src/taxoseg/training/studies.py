@@ -14,9 +14,10 @@ from taxoseg.config import Section, Settings, build_settings
 from taxoseg.console import say
 from taxoseg.errors import InputError
 from taxoseg.files import file_or_builtin, read_json, read_yaml, write_json, write_text
-from taxoseg.infer.evaluation import examples_to_score, score_model
-from taxoseg.metrics import Scores
-from taxoseg.nn.store import open_model
+from taxoseg.infer.evaluation import Evaluation, examples_to_score
+from taxoseg.infer.model import Model
+from taxoseg.metrics import Confusion, Scores
+from taxoseg.nn.store import open_engine
 from taxoseg.report.study import study_csv, study_markdown, summarise
 from taxoseg.training.defaults import backbone_and_head
 from taxoseg.training.folder import METRICS_FILE, check_free
@@ -89,8 +90,15 @@ def _scores(settings: Settings, folder: Path, split: str | None, tta: bool) -> S
     if not path.exists():
         if not (folder / METRICS_FILE).exists():  # which a run writes last
             run(settings, folder, time.monotonic())
-        model = open_model(folder / MODEL_FILE, settings.device)
-        write_json(path, score_model(model, examples_to_score(model, settings.data[0], split), tta, summed=True))
+        model = Model(open_engine(folder / MODEL_FILE, settings.device))
+        examples = examples_to_score(model, settings.data[0], split)
+        by_sums = Confusion(model.taxonomy)
+        evaluation = Evaluation(
+            model, examples, tta, [lambda _, truth, s: by_sums.add(truth, s.at_level(1, summed=True))]
+        )
+        top = by_sums.scores()
+        summed = {"miou": top["levels"][0]["miou"], "cross_group_error": top["cross_group_error"]}
+        write_json(path, evaluation.scores() | {"summed": summed})
     return read_json(path)
 
 

@@ -1,0 +1,105 @@
+"""Fit a model's confidence to held-out images, and measure how well it keeps its word on others."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from taxoseg.card import Calibration
+from taxoseg.data.example import Example
+from taxoseg.infer.backoff import Ladder, images_needed, threshold_for
+from taxoseg.infer.scene import Scene
+from taxoseg.infer.upsample import softmax
+from taxoseg.taxonomy import Taxonomy
+
+PROMISES = (0.1, 0.05, 0.02, 0.01)
+THRESHOLDS = np.append(1 - np.geomspace(1, 1e-5, 400), 2).round(7)  # the last is never reached
+_TEMPERATURES = np.geomspace(0.25, 4, 41)
+_LOGITS = 8_000_000  # kept for a whole split
+
+
+class Points:
+    """Logits and true classes at a random sample of each image's finely labelled pixels."""
+
+    def __init__(self, taxonomy: Taxonomy, images: int) -> None:
+        self.taxonomy, self.ladder = taxonomy, Ladder(taxonomy)
+        self._each = min(max(_LOGITS // (images * len(taxonomy)), 16), 4096)
+        self._fine: list[tuple[int, np.ndarray, np.ndarray]] = []
+        self._coarse: list[tuple[int, np.ndarray, np.ndarray]] = []
+
+    def add(self, example: Example, truth: np.ndarray, scene: Scene) -> None:
+        rng = np.random.default_rng(example.image.digest)
+        y, x = (rng.integers(side, size=self._each) for side in truth.shape)
+        nodes = truth[y, x]
+        if (fine := (nodes >= 0) & (nodes < len(self.taxonomy))).any():
+            # What is finely labelled in a mostly coarse mask is the easy part, and would flatter the model.
+            kept = self._fine if fine.sum() > (nodes >= 0).sum() / 2 else self._coarse
+            kept.append((example.image.digest, scene.logits_at(y[fine], x[fine]), nodes[fine]))
+
+    def _images(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return (image[1:] for image in sorted(self._fine or self._coarse, key=lambda image: image[0]))
+
+    def calibrate(self) -> Calibration | None:
+        if not (images := list(self._images())):
+            return None
+        logits, truth = (np.concatenate(parts) for parts in zip(*images))
+        logits, truth = (x[:: 1 + logits.size // 500_000] for x in (logits, truth))
+        costs = [
+            -np.log(softmax(logits / t)[np.arange(len(truth)), truth] + 1e-9).mean() for t in _TEMPERATURES.tolist()
+        ]
+        temperature = round(float(_TEMPERATURES[np.argmin(costs)]), 4)
+        errors = np.mean([self._curves(softmax(x / temperature), y)[0] / len(y) for x, y in images], axis=0)
+        return Calibration(temperature, len(images), tuple(THRESHOLDS.tolist()), tuple(errors.round(6).tolist()))
+
+    def _curves(self, p: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """(6, thresholds) sums. With back-off: errors, information, class answers and any answers.
+
+        Then errors and answers for plain rejection, which gives the class or nothing.
+        """
+        nodes, chances = self.ladder.paths(p)
+        members, classes = self.ladder.members, len(self.taxonomy)
+        wrong = ~members[nodes, truth[:, None]]
+        information = 1 - np.log(members.sum(1))[nodes] / np.log(max(classes, 2))
+        reach = np.searchsorted(THRESHOLDS, chances, side="right")  # how many thresholds each node passes
+
+        def total(values: np.ndarray, reach: np.ndarray) -> np.ndarray:
+            gains = np.diff(values.astype(float), prepend=0, axis=1)  # of each step down the path
+            return np.bincount(reach.ravel(), gains.ravel(), len(THRESHOLDS) + 1)[::-1].cumsum()[::-1][1:]
+
+        ones = np.ones(nodes.shape)
+        backing = [total(values, reach) for values in (wrong, information, nodes < classes, ones)]
+        return np.array(backing + [total(values[:, -1:], reach[:, -1:]) for values in (wrong, ones)])
+
+    def report(self, calibration: Calibration | None, temperature: float) -> dict[str, Any]:
+        """Error against specificity. Information is 1 for a class, 0 for `unknown`, and between for a group."""
+        if calibration is None or not (images := list(self._images())):
+            return {}
+        logits, truth = (np.concatenate(parts) for parts in zip(*images))
+        p = softmax(logits / temperature)
+        error, information, leaves, answered, plain_error, plain_kept = (self._curves(p, truth) / len(truth)).clip(0, 1)
+        promises = []
+        for max_error in PROMISES:
+            threshold = threshold_for(calibration, max_error)
+            i = int(np.searchsorted(THRESHOLDS, threshold))
+            measured = {
+                "error": error[i],
+                "leaf_share": leaves[i],
+                "unknown_share": 1 - answered[i],
+                "information": information[i],
+                "rejection_information": np.interp(error[i], plain_error[::-1], plain_kept[::-1]),
+            }
+            promised = {"max_error": max_error, "promised": calibration.images >= images_needed(max_error)}
+            promises.append(promised | {key: round(float(value), 6) for key, value in measured.items()})
+        confidence = p.max(1)
+        gaps = np.bincount((confidence * 15).astype(int).clip(max=14), confidence - (p.argmax(1) == truth))
+        curve = {
+            "error": error,
+            "information": information,
+            "rejection_error": plain_error,
+            "rejection_information": plain_kept,
+        }
+        return {
+            "calibration_error": round(float(np.abs(gaps).sum() / len(truth)), 6),
+            "backoff": promises,
+            "backoff_curve": {key: values[::8].round(5).tolist() for key, values in curve.items()},
+        }

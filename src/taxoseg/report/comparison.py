@@ -1,0 +1,39 @@
+"""Other models on the same images."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from taxoseg.data.example import Example
+from taxoseg.errors import InputError, some
+from taxoseg.infer.evaluation import parse_each
+from taxoseg.infer.model import Model
+from taxoseg.infer.tally import Tally
+from taxoseg.metrics import Scores
+from taxoseg.report.gallery import shrink
+from taxoseg.taxonomy import Taxonomy
+
+MAX_RIVALS = 5
+
+
+class Rival(NamedTuple):
+    name: str
+    scores: Scores
+    predicted: dict[Example, np.ndarray]  # for the images on the page
+
+
+def check_comparable(name: str, model: Model, taxonomy: Taxonomy) -> None:
+    if odd := set(model.taxonomy) ^ set(taxonomy):
+        raise InputError(f"{name} has other classes than the first model: {some(sorted(odd))}. Compare like with like.")
+
+
+def compare(name: str, model: Model, examples: Sequence[Example], shown: Sequence[Example], tta: bool) -> Rival:
+    """Score a model under the examples' tree, whatever its own tree and order of classes."""
+    tally, table, predicted = Tally(examples), model.taxonomy.into(examples[0].taxonomy), {}
+    for example, truth, scene in parse_each(model, examples, tta):
+        labels = table[scene.labels]
+        tally.add(example, truth, labels)
+        if example in shown:
+            predicted[example] = shrink(labels)
+    return Rival(name, tally.scores(), predicted)

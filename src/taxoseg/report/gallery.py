@@ -1,0 +1,85 @@
+"""Pick the images that a report shows, as they go by, in memory that doesn't grow with their number."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from taxoseg.data.example import Example
+from taxoseg.data.graphs import Contacts
+from taxoseg.images import resize_labels
+from taxoseg.infer.scene import Scene
+from taxoseg.report.suspects import Suspect, find_suspects
+
+T = TypeVar("T")
+SIDE = 480  # of a picture on the page, at most
+WORST, TYPICAL, SUSPECTS_SHOWN, SUSPECTS_LISTED = 6, 6, 15, 500
+
+
+class Best(Generic[T]):
+    """The few items with the highest ranks. An item is made only if it gets in."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._ranked: list[tuple[Any, T]] = []
+
+    def offer(self, rank: Any, make: Callable[[], T]) -> None:
+        if len(self._ranked) < self._count or rank > self._ranked[-1][0]:
+            self._ranked = sorted([*self._ranked, (rank, make())], key=lambda pair: pair[0], reverse=True)[
+                : self._count
+            ]
+
+    @property
+    def items(self) -> list[T]:
+        return [item for _, item in self._ranked]
+
+
+class Snapshot(NamedTuple):
+    example: Example
+    photo: Image.Image
+    truth: np.ndarray
+    predicted: np.ndarray
+    wrong: float  # the share of labelled pixels
+
+
+def shrink(labels: np.ndarray) -> np.ndarray:
+    scale = min(SIDE / max(labels.shape), 1)
+    return resize_labels(labels, (max(round(labels.shape[0] * scale), 1), max(round(labels.shape[1] * scale), 1)))
+
+
+class Gallery:
+    """An observer of an evaluation. The typical images are a random draw that is the same for every model."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        taxonomy = examples[0].taxonomy
+        self.worst: Best[Snapshot] = Best(WORST)
+        self.typical: Best[Snapshot] = Best(TYPICAL + WORST)
+        self.suspects: Best[Suspect] = Best(SUSPECTS_LISTED)
+        self.suspect_pictures: Best[tuple[Suspect, Snapshot]] = Best(SUSPECTS_SHOWN)
+        self.contacts = Contacts(len(taxonomy))
+        self._members = taxonomy.members()
+
+    def __call__(self, example: Example, truth: np.ndarray, scene: Scene) -> None:
+        small, predicted = shrink(truth), shrink(scene.labels)
+        differ = np.nonzero((small != predicted) & (small >= 0))
+        wrong = float((~self._members[small[differ], predicted[differ]]).sum() / max((small >= 0).sum(), 1))
+
+        @functools.cache
+        def snapshot() -> Snapshot:
+            photo = scene.picture().resize(small.shape[::-1], Image.Resampling.BILINEAR, reducing_gap=2)
+            return Snapshot(example, photo, small, predicted, wrong)
+
+        self.contacts.add(small)
+        self.worst.offer((wrong, example.image.digest), snapshot)
+        self.typical.offer(example.image.digest, snapshot)
+        for suspect in find_suspects(example, truth, scene, self._members):
+            self.suspects.offer(suspect, lambda: suspect)  # noqa: B023
+            self.suspect_pictures.offer(suspect, lambda: (suspect, snapshot()))  # noqa: B023
+
+    def chosen(self) -> tuple[list[Snapshot], list[Snapshot]]:
+        """The worst images, and typical ones that aren't among them. A small split is shared between the two."""
+        worst = self.worst.items[: (len(self.typical.items) + 1) // 2]
+        taken = [snapshot.example for snapshot in worst]
+        return worst, [snapshot for snapshot in self.typical.items if snapshot.example not in taken][:TYPICAL]

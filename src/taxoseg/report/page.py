@@ -1,0 +1,135 @@
+"""report.html: one file that needs nothing else, and asks the network for nothing."""
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from taxoseg.card import CONFIG_FILE, LOG_FILE
+from taxoseg.colours import node_colours
+from taxoseg.errors import InputError
+from taxoseg.files import read_text, write_text
+from taxoseg.infer.evaluation import Evaluation
+from taxoseg.metrics import Scores
+from taxoseg.report import figures
+from taxoseg.report.comparison import Rival
+from taxoseg.report.gallery import Gallery, Snapshot
+from taxoseg.report.suspects import Suspect, suspects_csv
+from taxoseg.report.tables import percent
+
+MAX_BYTES = 9_500_000
+_ASSETS = Path(__file__).parent / "assets"
+_MARK = b'<meta name="generator" content="taxoseg'
+
+CoarseHead = Callable[[np.ndarray], tuple[Sequence[str], np.ndarray]]
+"""HSNet's groups, and its h_c for an image. Only a run that has just been trained still has it."""
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report is a web page, so {path} should end in .html.")
+    if path.exists() and (path.is_dir() or _MARK not in path.read_bytes()[:300]):
+        raise InputError(f"{path} exists and is not a taxoseg report. Name another file.")
+
+
+def write_report(
+    path: Path,
+    evaluation: Evaluation,
+    scores: Scores,
+    gallery: Gallery,
+    run: Path | None,
+    rivals: Sequence[Rival] = (),
+    coarse_head: CoarseHead | None = None,
+) -> None:
+    """Also writes the suspects as CSV beside it. `run` is the folder whose log and settings are shown."""
+    model, confusion = evaluation.model, evaluation.tally.confusion
+    taxonomy, (worst, typical) = confusion.taxonomy, gallery.chosen()
+    name = run.resolve().name if run else "model"
+    counts = confusion.at_level(taxonomy.depth)[1][:, :-1]
+    occurring = counts.sum(0) + counts.sum(1) > 0
+    graph = gallery.contacts.graph("conn") if model.engine.graph is None else model.engine.graph
+    richest = max(typical + worst, key=lambda snapshot: len(np.unique(snapshot.predicted)))
+    scene = model.parse(richest.example.pixels(model.card.bands))
+    csv = suspects_csv(gallery.suspects.items)
+    colours = ["#" + bytes(colour).hex() for colour in node_colours(taxonomy)]
+
+    data = {
+        "names": taxonomy.names,
+        "paths": [taxonomy.paths[node] for node in range(len(taxonomy.names))],
+        "colours": colours,
+        "confusion": figures.matrix(counts / counts.sum(1, keepdims=True).clip(min=1), taxonomy, occurring),
+        "graph": figures.matrix(graph, taxonomy, occurring),
+        "log": _log(run),
+        "backoff": scores.get("backoff_curve"),
+    }
+    context = {
+        "name": name,
+        "scores": scores,
+        "rivals": rivals,
+        "taxonomy": taxonomy,
+        "colours": colours,
+        "pixels": max(int(confusion.counts[:-1].sum()), 1),
+        "confusions": figures.costly_confusions(confusion),
+        "own_graph": model.engine.graph is not None,
+        "channels": figures.channels(scene, taxonomy, coarse_head(scene.pixels) if coarse_head else None),
+        "channels_photo": figures.jpeg(richest.photo),
+        "coarse_head": coarse_head is not None,
+        "csv": base64.b64encode(csv.encode("utf-8-sig", "backslashreplace")).decode(),
+        "suspect_count": len(gallery.suspects.items),
+        "settings": read_text(run / CONFIG_FILE)[:20_000] if run and (run / CONFIG_FILE).is_file() else None,
+        "card": model.card,
+        "tta": evaluation.tta,
+        "version": version("taxoseg"),
+        "data": data,
+    }
+    lists = {
+        "worst": [_picture(snapshot, name, rivals) for snapshot in worst],
+        "typical": [_picture(snapshot, name, rivals) for snapshot in typical],
+        "suspects": [_picture(snapshot, name, (), suspect) for suspect, snapshot in gallery.suspect_pictures.items],
+    }
+    template = _template()
+    while len((page := template.render(context | lists)).encode(errors="replace")) > MAX_BYTES and any(lists.values()):
+        longest = max(lists.values(), key=len)
+        del longest[-1 - len(longest) // 4 :]
+    write_text(path, page)
+    write_text(
+        path.with_name(f"{path.stem}-suspects.csv"), "\ufeff" + csv
+    )  # the mark tells spreadsheets that it is UTF-8
+
+
+def _picture(snapshot: Snapshot, name: str, rivals: Sequence[Rival], suspect: Suspect | None = None) -> dict[str, Any]:
+    answers = [(name, snapshot.predicted), *((rival.name, rival.predicted[snapshot.example]) for rival in rivals)]
+    return {
+        "file": "/".join([*snapshot.example.sample.name.split("/")[:-1], snapshot.example.sample.image.name]),
+        "shape": snapshot.example.image.shape,
+        "size": snapshot.photo.size,
+        "wrong": snapshot.wrong,
+        "photo": figures.jpeg(snapshot.photo),
+        "truth": figures.packed(snapshot.truth),
+        "answers": [(who, figures.packed(nodes)) for who, nodes in answers],
+        "suspect": suspect,
+    }
+
+
+def _log(run: Path | None) -> list[Any]:
+    lines = read_text(run / LOG_FILE).splitlines() if run and (run / LOG_FILE).is_file() else []
+    entries = []
+    for line in lines:
+        with suppress(json.JSONDecodeError):  # a line that a kill cut short
+            entries.append(json.loads(line))
+    losses = [entry for entry in entries if "losses" in entry]
+    return losses[:: 1 + len(losses) // 500] + [entry for entry in entries if "sample_miou" in entry]
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters["percent"] = percent
+    return environment.get_template("report.html")

@@ -1,0 +1,80 @@
+"""Build the untrained network for a run, and settle the run's size and length."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from msgspec.structs import replace
+
+from taxoseg.card import Card, Tree, model_file
+from taxoseg.config import Settings
+from taxoseg.console import say, track
+from taxoseg.data.bands import measure_bands
+from taxoseg.data.graphs import Contacts, shuffle_graph
+from taxoseg.infer.model import Model
+from taxoseg.nn.dependency import GraphConv
+from taxoseg.nn.engine import TorchEngine
+from taxoseg.nn.hardware import Hardware
+from taxoseg.nn.network import Network
+from taxoseg.nn.pretrained import find_weights
+from taxoseg.nn.store import load_model
+from taxoseg.parallel import ahead
+from taxoseg.training import defaults
+from taxoseg.training.budget import Budget, seconds_for
+from taxoseg.training.sources import TrainingData
+from taxoseg.training.transfer import Parent, inherit, transfer
+
+
+class Prepared(NamedTuple):
+    settings: Settings  # with nothing left open, but what only the clock can tell
+    network: Network
+    card: Card
+
+
+def prepare(settings: Settings, data: TrainingData, hardware: Hardware, budget: Budget) -> Prepared:
+    parent = Parent(*load_model(model_file(Path(settings.from_)))) if settings.from_ else None
+    settings = defaults.before_building(inherit(settings, parent.card) if parent else settings, data.taxonomy, hardware)
+    spec = defaults.architecture(settings, data.taxonomy)
+    bands = parent.card.bands if parent else measure_bands(data.everything)
+    network = Network(
+        spec, len(data.taxonomy), bands, None if parent else find_weights(spec.backbone, settings.weights)
+    )
+    network.backbone.requires_grad_(not settings.frozen)
+    if parent:
+        transfer(parent, network, data.taxonomy)
+    _set_graph(network, settings, data)
+
+    size = settings.size or defaults.usual_size(data.everything, network, hardware)
+    framing = defaults.framing(settings.filled(size=size), network)
+    card = Card(Tree.of(data.taxonomy), replace(spec, width=network.width), bands, framing, tuple(data.held_out))
+    if settings.minutes:
+        model, example = Model(TorchEngine(network, card, hardware)), data.val[0]
+        seconds = seconds_for(lambda: model.parse(example.pixels(bands)))
+        if settings.frozen and not settings.size and isinstance(size, int):
+            factor, seconds = budget.choose_scale(seconds, len(data.everything), len(data.val))
+            size = round(size * factor)
+        budget.reserve_scoring(seconds, len(data.val))
+    settings = defaults.after_building(settings.filled(size=size), data.everything, network, hardware)
+
+    backbone = "frozen, and its features are computed once" if settings.frozen else "trained too"
+    say(f"Model: {settings.model} with {', '.join(settings.method or ())}, on {hardware}. The backbone is {backbone}.")
+    if size != "native":
+        say(f"Images are scaled to about {size}x{size} pixels, in their own shape. `--size` changes that.")
+    if not settings.minutes and not settings.steps:
+        settings = settings.filled(steps=defaults.usual_steps(settings, len(data.everything), hardware))
+        say(f"Length: {settings.steps:,} steps, chosen for the data. `--minutes` or `--steps` changes that.")
+    return Prepared(settings, network, replace(card, framing=defaults.framing(settings, network)))
+
+
+def _set_graph(network: Network, settings: Settings, data: TrainingData) -> None:
+    convs = [module for module in network.modules() if isinstance(module, GraphConv)]
+    if not convs or settings.dependency.graph == "ones":
+        return
+    examples, contacts = data.everything, Contacts(len(data.taxonomy))
+    for labels in track(ahead(lambda example: example.labels(), examples), "Finding what touches", len(examples)):
+        contacts.add(labels)
+    graph = contacts.graph(settings.dependency.graph)
+    for conv in convs:
+        conv.graph.copy_(
+            torch.from_numpy(shuffle_graph(graph, settings.seed) if settings.dependency.shuffle_graph else graph)
+        )
