@@ -87,7 +87,7 @@ def test_the_demo_says_that_it_is_synthetic_and_writes_overlays(tmp_path, monkey
     write(tmp_path / "runs" / "demo" / "mine.txt", "")
     assert len(taxoseg.demo(**QUICK)["levels"]) == 2
     assert "synthetic" in capsys.readouterr().err
-    assert len(list((tmp_path / "runs" / "demo-2" / "predictions" / "overlays").iterdir())) == 32
+    assert len(list((tmp_path / "runs" / "demo-2" / "predictions" / "overlays").iterdir())) == 40
 
 
 def test_every_setting_is_in_the_docs(request):

@@ -89,6 +89,31 @@ def test_two_masks_for_one_image_stop_and_name_both(tmp_path):
     )
 
 
+def test_two_kinds_of_mask_that_pair_equally_well_stop_and_name_both(tmp_path):
+    lay_out(tmp_path, "images/{name}.png", "masks/{name}_ids.png", [""])
+    lay_out(tmp_path, "images/{name}.png", "masks/{name}_colour.png", [""])
+    assert all(name in messages(taxoseg.inspect(tmp_path), "error") for name in ("a_ids.png", "a_colour.png"))
+
+
+def test_files_that_only_sound_like_descriptions_change_nothing(tmp_path):
+    before = taxoseg.inspect(lay_out(tmp_path, "images/{split}/{name}.png", "masks/{split}/{name}.png"))
+    write(tmp_path / "labels.csv", "image,weather\na.png,rain\nb.png,sun")
+    write(tmp_path / "config.json", "{broken")
+    assert taxoseg.inspect(tmp_path) == before
+
+
+def test_listed_colours_come_before_line_numbers(tmp_path):
+    save(tmp_path / "images" / "a.png", photo(blocks(0)))
+    save(tmp_path / "masks" / "a.png", np.dstack([(blocks(0, classes=4) == 0) * np.uint8(255)] * 3))
+    write(tmp_path / "class_dict.csv", "name,r,g,b\nroad,255,255,255\nland,0,0,0")
+    assert taxoseg.inspect(tmp_path)["pixels"] == {"road": 768, "land": 2304}
+
+
+def test_a_broken_line_in_a_class_list_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"labelmap\.txt, line 2"):
+        read_class_list(write(tmp_path / "labelmap.txt", "sky:1,2,3::\ncar:4,x,6::"))
+
+
 def test_an_image_in_two_splits_is_warned_of(tmp_path):
     add_pair(tmp_path, "train/a", blocks(0))
     add_pair(tmp_path, "val/b", blocks(0))
@@ -179,7 +204,7 @@ def test_pascal_context(tmp_path, taxonomy, rest):
 
 def test_ultralytics_masks(tmp_path):
     lay_out(tmp_path, "images/{split}/{name}.png", "seg/{split}/{name}.png")
-    text = "path: /on/another/machine\ntrain: images/train\nval: [images/val]\ntest:\nmasks_dir: seg\nnames: {0: no, 1: car}\n"
+    text = "path: /elsewhere\ntrain: images/train\nval: [images/val]\ntest:\nmasks_dir: seg\nnames: {0: no, 1: car}\n"
     write(tmp_path / "mine.yaml", text + "label_mapping: {0: 1, 1: 0, 2: ignore_label, 3: 1}")
     for given in (tmp_path, tmp_path / "mine.yaml"):
         assert [names_in(example)[0, 0] for example in read(given).examples()] == ["car", "no", "ignore", "car"]

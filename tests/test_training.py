@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from builders import QUICK, add_pair, blocks, blocks_set, read, write
+from builders import QUICK, TAXONOMY, add_pair, blocks, blocks_set, read, write
 from safetensors.torch import load_file
 
 import taxoseg
 from taxoseg import InputError
 from taxoseg.training import clock, store
+from taxoseg.training.budget import Budget
 from taxoseg.training.sampling import varied_order
 
 FROZEN = {**QUICK, "model": "test_vit/light", "frozen": True}
@@ -74,6 +75,23 @@ def test_a_timed_schedule_completes_on_time_whatever_the_speed(monkeypatch, firs
     assert progress[-1] > 0.9
     assert timed.total == len(progress)
     assert [step for leg in clock.Clock(timed.total, timed.pace).legs() for step in leg] == progress
+
+
+@pytest.mark.parametrize(("name", "flips"), [("Left-arm", False), ("r_eye", False), ("upright piano", True)])
+def test_classes_with_a_side_are_never_mirrored(data, tmp_path, name, flips):
+    taxonomy = write(tmp_path / "t.yaml", TAXONOMY.replace("bus", name))
+    taxoseg.train(data, tmp_path / "run", **QUICK, taxonomy=taxonomy)
+    assert config_of(tmp_path / "run")["flip"] is taxoseg.load(tmp_path / "run").card.framing.mirror is flips
+
+
+def test_a_run_that_checked_only_some_files_says_so_and_can_be_repeated(tmp_path, monkeypatch, capsys):
+    data = blocks_set(tmp_path / "data", [("train", 60), ("val", 6)])
+    monkeypatch.setattr(Budget, "share_for_reading", lambda self: 1e-9)
+    taxoseg.train(data, tmp_path / "a", **QUICK, method="dependency")
+    assert "time to check 32 of 66 images" in capsys.readouterr().err
+    monkeypatch.undo()
+    taxoseg.train(config=tmp_path / "a" / "config.yaml", out=tmp_path / "b")
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
 
 
 def test_a_short_run_sees_the_rare_class(tmp_path):

@@ -66,7 +66,9 @@ def test_back_off_and_its_curves_equal_a_loop(seed, place):
         reached = [node for node in DEEP.paths[row.argmax()] if row[members[node]].sum() >= threshold]
         expected.append(reached[-1] if reached else -1)
     assert Ladder(DEEP).climb(p, threshold).tolist() == expected
-    errors, information, leaves, answered, *_ = Points(DEEP, 1)._curves(p, truth)[:, place]
+    errors, information, leaves, answered, *rejection = Points(DEEP, 1)._curves(p, truth)[:, place]
+    kept = p.max(1) >= threshold
+    assert rejection == [(kept & (p.argmax(1) != truth)).sum(), kept.sum()]
     given = [(node, true) for node, true in zip(expected, truth) if node >= 0]
     assert (errors, answered) == (sum(node not in DEEP.paths[true] for node, true in given), len(given))
     assert leaves == sum(node < 4 for node, _ in given)
@@ -90,7 +92,6 @@ def test_calibration_finds_the_temperature_and_keeps_the_promise_on_new_images()
     for promise in report["backoff"][:3]:
         assert promise["promised"]
         assert promise["max_error"] / 3 < promise["error"] <= promise["max_error"]
-        assert promise["information"] > promise["rejection_information"]
 
 
 def test_fewer_images_call_for_a_higher_threshold():

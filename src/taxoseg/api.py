@@ -95,7 +95,7 @@ def train(
 
     if out is None:
         raise InputError("Say where the run goes, for example with `--out runs/first`.")
-    named = {"model": model, "method": method, "steps": steps, "minutes": minutes, "seed": seed}
+    named: dict[str, Any] = {"model": model, "method": method, "steps": steps, "minutes": minutes, "seed": seed}
     named |= {"size": size, "batch_size": batch_size, "device": device, "from": from_}
     resolved = _settings(config, settings, named, _listed(data), images, masks, taxonomy)
     check_free(Path(out), overwrite)
@@ -302,11 +302,13 @@ def demo(out: File | None = None, *, overwrite: bool = False, **settings: Any) -
     names = (Path("runs", f"demo-{n}" if n > 1 else "demo") for n in itertools.count(1))
     run = Path(out) if out else next(name for name in names if overwrite or not name.exists())
     check_free(run, overwrite)
-    say(f"The demo's data is synthetic: street scenes drawn into {run / 'data'}. Its scores say nothing about photos.")
-    draw_streets(run / "data")
-    length = {} if "steps" in settings else {"minutes": 1}
-    scores = train(run / "data", run, overwrite=True, **(length | settings))
-    predict(run, run / "data" / "images" / "val", run / "predictions")
+    data = run / "synthetic"
+    say(f"The demo's data is synthetic: street scenes drawn into {data}. Its scores say nothing about photos.")
+    draw_streets(data)
+    if "steps" not in settings:
+        settings.setdefault("minutes", 1)
+    scores = train(data, run, overwrite=True, **settings)
+    predict(run, data / "images" / "val", run / "predictions")
     say(f"Look at the pictures in {run / 'predictions' / 'overlays'}.")
     return scores
 
@@ -323,7 +325,7 @@ def _listed(paths: Files) -> list[File]:
 def _source(*parts: File | None) -> "Source":
     from taxoseg.config import Source
 
-    return Source(**{key: part and os.fspath(part) for key, part in zip(Source.__struct_fields__, parts)})
+    return Source(**{key: os.fspath(part) if part else None for key, part in zip(Source.__struct_fields__, parts)})
 
 
 def _settings(

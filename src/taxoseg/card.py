@@ -43,6 +43,7 @@ class Framing(msgspec.Struct, frozen=True):
     window: tuple[int, int] | None = None  # larger images are cut into overlapping windows
     multiple: int = 16  # of which the sides must be
     tta_zooms: tuple[float, ...] = (0.75, 1, 1.25)
+    mirror: bool = True  # whether a mirrored image has the same classes
 
     def shape(self, height: int, width: int, zoom: float = 1) -> tuple[int, int]:
         scale = zoom * (self.size / math.sqrt(height * width) if self.size else 1)

@@ -1,6 +1,7 @@
 """The command line: each verb of `api`, with the same arguments, and its result printed."""
 
 import inspect
+import io
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 from cyclopts import App, CycloptsError, Parameter
 
 from taxoseg import api
-from taxoseg.errors import InputError
+from taxoseg.errors import InputError, hint
 
 app = App(
     name="taxoseg",
@@ -59,10 +60,15 @@ def _command(name: str, verb: Callable[..., Any], show: Callable[[Any], str], as
 
 
 def _setting(text: str) -> tuple[str, object]:
+    from taxoseg.config import Settings
+
     name, equals, value = text.partition("=")
-    if not equals or name in _POSITIONAL - {"model"}:
+    known = [field for field in Settings.__struct_encode_fields__ if field != "data"]
+    if name.strip().replace("-", "_").partition(".")[0] not in known:
+        raise InputError(f"There is no setting {name!r} to --set. {hint(name, known)}")
+    if not equals:
         raise InputError(f"--set takes a setting as NAME=VALUE, such as lr=0.001, not {text!r}.")
-    listed = value.startswith("[") or ("," in value and name != "weights")
+    listed = value.startswith("[") or ("," in value and name not in ("weights", "from"))
     return name.strip(), [item.strip() for item in value.strip("[]").split(",")] if listed else value
 
 
@@ -103,6 +109,8 @@ _command("ablate", api.ablate, _study)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows can't encode every class name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:

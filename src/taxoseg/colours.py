@@ -26,9 +26,10 @@ def node_colours(taxonomy: Taxonomy) -> np.ndarray:
     for rank, (family, start, share) in enumerate(zip(families.values(), np.cumsum(shares) - shares, shares)):
         family.sort(key=lambda node: node >= len(taxonomy))
         for i, node in enumerate(family):
-            hue = 0.58 + start + share * (0.15 + 0.7 * (i + 0.5) / len(family))
-            shade = i if len(family) > 1 or len(families) <= 8 else rank % 3
-            table[node] = np.round(np.multiply(colorsys.hls_to_rgb(hue % 1, *_SHADES[shade % len(_SHADES)]), 255))
+            around = (0.45 + start + share * (0.15 + 0.7 * (i + 0.5) / len(family))) % 1
+            hue = np.interp(around, (0, 0.22, 0.38, 1), (0, 0.17, 0.46, 1))  # greens look alike, so get less room
+            shade = i if len(family) > 1 else rank % 3
+            table[node] = np.round(np.multiply(colorsys.hls_to_rgb(hue, *_SHADES[shade % len(_SHADES)]), 255))
     for value, name in reversed(taxonomy.labels.items()):
         if isinstance(value, str) and name != IGNORE:
             table[taxonomy.index[name]] = list(bytes.fromhex(value[1:]))

@@ -59,6 +59,7 @@ class HSNet(Section, frozen=True):
 class Dependency(Section, frozen=True):
     graph: Literal["conn", "edge", "arithmetic", "geometric", "quadratic", "ones"] = "conn"
     shuffle_graph: bool = False
+    graph_masks: Count | None = None
     channels: Count | None = None
     gwconvs: Annotated[int, Meta(ge=0, le=8)] = 2
     intra: bool = True
@@ -83,6 +84,7 @@ class Settings(Section, frozen=True):
 
     method: tuple[str, ...] | None = None
     shuffle_tree: bool = False
+    tree_weight: Weight = 1
     hsnet: HSNet = HSNet()
     dependency: Dependency = Dependency()
 
@@ -96,7 +98,7 @@ class Settings(Section, frozen=True):
     crop: tuple[Side, Side] | None = None
     batch_size: Count | None = None
     zoom: tuple[Positive, Positive] | None = None
-    flip: bool = True
+    flip: bool | None = None
     jitter: Share | None = None
     rare_share: Share | None = None
     views: Count | None = None

@@ -98,7 +98,7 @@ def walk(folder: Path) -> list[Path]:
     """Every file below `folder`, sorted, without hidden files, system litter or taxoseg's own output."""
     found: list[Path] = []
     visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         here, real = Path(parent), os.path.realpath(parent)
         looped = real in visited and any(os.path.realpath(above) == real for above in here.parents)
         ours = "log.jsonl" in names or ("classes.json" in names and "overlays" in folders)
@@ -109,6 +109,11 @@ def walk(folder: Path) -> list[Path]:
         folders[:] = sorted(filter(_wanted, folders))
         found += [here / name for name in sorted(filter(_wanted, names))]
     return found
+
+
+def _refuse(error: OSError) -> None:
+    if isinstance(error, PermissionError):
+        raise InputError(f"{error.filename} can't be listed: {error.strerror}. Change its permissions.")
 
 
 def _wanted(name: str) -> bool:

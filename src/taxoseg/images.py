@@ -65,6 +65,8 @@ class Bands(msgspec.Struct, frozen=True):
         if count != len(self.mean) if self.raw else count > 4:
             raise InputError(f"{name} has {count} bands, but the model takes {len(self.mean)}.")
         if self.raw:
+            if array.dtype == np.uint8 and max(self.mean) > 255:
+                raise InputError(f"{name} has 8 bits, but the model was trained on values near {max(self.mean):.0f}.")
             array = array.astype(np.float32)
             return np.where(np.isfinite(array), array, np.array(self.mean, np.float32))
         array = _to_bytes(array[..., : 3 if count > 2 else 1])
@@ -74,7 +76,7 @@ class Bands(msgspec.Struct, frozen=True):
         """A conformed array as something to look at."""
         if self.raw:
             shown = [0, 1, 2] if len(self.mean) > 2 else [0, 0, 0]
-            spread = (array[..., shown] - np.float32(self.mean)[shown]) / np.float32(self.std)[shown]
+            spread = (array[..., shown] - np.take(self.mean, shown)) / np.take(self.std, shown)
             array = (128 + 50 * spread).clip(0, 255).astype(np.uint8)
         return Image.fromarray(array)
 

@@ -84,7 +84,7 @@ class Taxonomy:
     def __iter__(self) -> Iterator[str]:
         return iter(self.classes)
 
-    def __getitem__(self, node: int) -> str:
+    def __getitem__(self, node: int | np.integer) -> str:
         return UNKNOWN if node == VOID else self.names[node]
 
     def __eq__(self, other: object) -> bool:

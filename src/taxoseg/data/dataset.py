@@ -115,7 +115,7 @@ def _survey(splits: Splits, most: int | None, deadline: float | None) -> dict[Sa
     with closing(survey(order)) as found:
         for sample, fact in zip(order, found):
             facts[sample] = fact
-            if deadline and time.monotonic() > deadline and len(facts) >= 256:
+            if deadline and time.monotonic() > deadline and len(facts) >= 32:
                 break
     return facts
 

@@ -12,19 +12,19 @@ from taxoseg.taxonomy_file import write_taxonomy
 
 WIDTH, HEIGHT = 320, 224
 _GROUPS = {
-    "flat": ("road", "sidewalk"),
-    "construction": ("building", "fence"),
-    "object": ("pole", "sign"),
-    "nature": ("tree", "grass"),
     "sky": ("sky",),
-    "person": ("person",),
+    "flat": ("road", "sidewalk"),
     "vehicle": ("car", "bus"),
+    "person": ("person",),
+    "object": ("sign", "pole"),
+    "construction": ("building", "fence"),
+    "nature": ("grass", "tree"),
 }
 _CLASSES = [name for names in _GROUPS.values() for name in names]
 Colour = Sequence[float]
 
 
-def draw_streets(folder: Path, train: int = 160, val: int = 32) -> None:
+def draw_streets(folder: Path, train: int = 160, val: int = 40) -> None:
     tree = from_paths((group, name) for group, names in _GROUPS.items() for name in names)
     write_taxonomy(folder / "taxonomy.yaml", Taxonomy(tree, dict(enumerate(_CLASSES))))
     for seed in range(train + val):

@@ -60,7 +60,7 @@ class InstanceScores:
         codes = instances.clip(min=0).ravel() * _IDS + np.where(predicted < _IDS, predicted, 0).ravel()
         counts = np.bincount(codes, minlength=_IDS)
         table = np.pad(counts, (0, -len(counts) % _IDS)).reshape(-1, _IDS)
-        for code in np.flatnonzero(table.any(axis=1)):
+        for code in np.flatnonzero(table.any(axis=1)).tolist():
             label = code // 1000 if code > 1000 else code
             if label < _IDS:
                 self._pixels[label] += table[code]
@@ -68,7 +68,7 @@ class InstanceScores:
                 self._weighted[label] += table[code] * (_MEAN_SIZE[label] / table[code].sum())
 
     def scores(self) -> Scores:
-        names = {value: name for value, name in read_taxonomy("cityscapes").labels.items() if name != IGNORE}
+        names = {int(value): name for value, name in read_taxonomy("cityscapes").labels.items() if name != IGNORE}
 
         def iious(groups: dict[str, list[int]]) -> dict[str, float]:
             found = {}

@@ -45,8 +45,9 @@ class Model:
             raise InputError(
                 f"Expected a path, a PIL image or an (H, W, bands) array, not {array.dtype} {array.shape}."
             )
-        check_size("The image", *array.shape)
-        return self.card.bands.conform(np.atleast_3d(array), f"An (H, W, bands) image of shape {array.shape}")
+        array = np.atleast_3d(array)
+        check_size("The image", len(array), len(array[0]))
+        return self.card.bands.conform(array, f"An (H, W, bands) image of shape {array.shape}")
 
     def parse(self, pixels: np.ndarray, tta: bool = False) -> Scene:
         logits = self._augmented(pixels) if tta else self._windowed(self._scaled(pixels))
@@ -62,15 +63,16 @@ class Model:
     def _augmented(self, pixels: np.ndarray) -> np.ndarray:
         total = None
         zooms = sorted(self.card.framing.tta_zooms, reverse=True)  # the finest grid first
+        ways = (1, -1) if self.card.framing.mirror else (1,)
         for zoom in zooms:
             scaled = self._scaled(pixels, zoom)
-            for way in (1, -1):
+            for way in ways:
                 logits = self._windowed(scaled[:, ::way])[:, ::way]
                 if total is None:
                     total = np.zeros(logits.shape, np.float32)
                 total += softmax(resize_maps(logits / self.temperature(), (total.shape[0], total.shape[1])))
         assert total is not None
-        return np.log(total / (2 * len(zooms)) + 1e-12)
+        return np.log(total / (len(ways) * len(zooms)) + 1e-12)
 
     def _windowed(self, pixels: np.ndarray) -> np.ndarray:
         """Slide a window that overlaps itself by a third or more, and fade each out towards its edges."""

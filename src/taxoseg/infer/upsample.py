@@ -22,10 +22,10 @@ def axis(old: int, new: int) -> Axis:
     return Axis(low, np.minimum(low + 1, old - 1), (source - low).astype(np.float32))
 
 
-def _mix(values: np.ndarray, low: np.ndarray, high: np.ndarray, share: np.ndarray, along: int) -> np.ndarray:
-    start, result = values.take(low, along), values.take(high, along)
+def _mix(values: np.ndarray, mixture: Axis, along: int) -> np.ndarray:
+    start, result = values.take(mixture.low, along), values.take(mixture.high, along)
     result -= start
-    result *= share.reshape(-1, *[1] * (values.ndim - along - 1))
+    result *= mixture.share.reshape(-1, *[1] * (values.ndim - along - 1))
     result += start
     return result
 
@@ -35,7 +35,7 @@ def resize_maps(maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     if maps.shape[:2] == shape:
         return maps
     rows, columns = map(axis, maps.shape, shape)
-    return _mix(_mix(maps, *rows, along=0), *columns, along=1)
+    return _mix(_mix(maps, rows, 0), columns, 1)
 
 
 def in_strips(
@@ -45,16 +45,16 @@ def in_strips(
     rows, columns = map(axis, maps.shape, shape)
     step = max(1, _CHUNK // (shape[1] * maps.shape[2]))
     strips = (slice(top, top + step) for top in range(0, shape[0], step))
-    return np.concatenate(
-        [reduce(_mix(_mix(maps, *(p[s] for p in rows), along=0), *columns, along=1), s) for s in strips]
-    )
+    return np.concatenate([reduce(_mix(_mix(maps, Axis(*(p[s] for p in rows)), 0), columns, 1), s) for s in strips])
 
 
 def at_points(maps: np.ndarray, rows: Axis, columns: Axis, y: np.ndarray, x: np.ndarray) -> np.ndarray:
     """(points, channels): what resizing (h, w, channels) along `rows` and `columns` gives at the pixels (y, x)."""
     flat, width = maps.reshape(-1, maps.shape[2]), maps.shape[1]
     left, right, across = (part[x] for part in columns)
-    above, below = (_mix(flat, at + left, at + right, across, 0) for at in (rows.low[y] * width, rows.high[y] * width))
+    above, below = (
+        _mix(flat, Axis(at + left, at + right, across), 0) for at in (rows.low[y] * width, rows.high[y] * width)
+    )
     return above + (below - above) * rows.share[y, None]
 
 

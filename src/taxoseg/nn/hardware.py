@@ -67,7 +67,7 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     if kind == "cpu":
         _keep_freed_memory()
     return Hardware(
-        torch.device(kind, int(number) if number else None),
+        torch.device(f"{kind}:{number}" if number else kind),
         native if precision == "auto" else precision == "bf16",
     )
 

@@ -75,7 +75,9 @@ def channels(
             if len(path) == 1 and node >= len(taxonomy)
         }
     area = p.mean((0, 1))
-    below = {g: sorted(np.flatnonzero(members[g]), key=lambda c: -area[c])[:3] for g in maps if members[g].sum() > 1}
+    below = {
+        g: sorted(np.flatnonzero(members[g]).tolist(), key=lambda c: -area[c])[:3] for g in maps if members[g].sum() > 1
+    }
     size = tuple(max(round(side * 240 / max(scene.shape)), 1) for side in scene.shape[::-1])
 
     def picture(node: int, values: np.ndarray) -> tuple[str, str]:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from taxoseg.config import Settings
 
-_CHECKING = 0.2  # of the whole run, at most
+_READING = 0.2  # of what is left, at most, for a pass over the files
+_IMAGES_A_MINUTE = 20_000  # more than a run could train on, and few enough to keep track of quickly
 _SCORING = 0.2  # of what is left after checking, at most
 _FEATURES = 0.7  # of what is left for features and training, at most
 _GROWTH = 2.6  # a transformer's cost grows with about this power of the side
@@ -20,17 +21,21 @@ class Budget:
 
     def __init__(self, minutes: float | None, started: float) -> None:
         self.started = started
-        self.checking: float | None = None
+        self.most_images = max(round(_IMAGES_A_MINUTE * minutes), 1000) if minutes else None
         self.scoring: float | None = None
         self.training: float | None = None
         self._seconds_each = 0.0
         if minutes:
             self.scoring = started + 60 * minutes * 0.99 - _CLOSING
-            self.checking = time.monotonic() + 60 * minutes * _CHECKING
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self.started
+
+    def share_for_reading(self) -> float | None:
+        """When a pass over the files that begins now must end."""
+        now = time.monotonic()
+        return self.scoring and now + max(_READING * (self.scoring - now), 1)
 
     def choose_scale(self, seconds_each: float, train: int, val: int) -> tuple[float, float]:
         """A factor for the images' sides at which one pass over them fits, and the seconds for each at that size.

@@ -1,10 +1,12 @@
 """Settle every setting that the user left open, from the model, the data and the hardware."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+import timm
 
 from taxoseg.card import Architecture, Framing, Reasoning
 from taxoseg.config import Settings
@@ -16,6 +18,8 @@ from taxoseg.nn.network import HEADS, Network
 from taxoseg.taxonomy import Taxonomy
 
 PRESETS = {"default": "vit_small_patch14_dinov2.lvd142m/light"}
+# A mirrored left arm is a right arm. Face and body parts are often called l_eye or rightShoe.
+_SIDED = re.compile(r"(?<![a-z])([Ll]eft|[Rr]ight)(?![a-z])|LEFT|RIGHT|^[lrLR][_ -]|[_ -][lrLR]$")
 
 
 def backbone_and_head(model: str | None) -> tuple[str, str]:
@@ -36,6 +40,7 @@ def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) 
     settings = settings.filled(
         model="default",
         method=("flat",),
+        flip=not any(map(_SIDED.search, taxonomy)),
         output_stride=32 if head == "light" else 16 if hardware.is_cpu else 8,
         frozen=hardware.is_cpu and pretrained_for_it and head == "light" and settings.weights != "random",
     )
@@ -87,6 +92,7 @@ def framing(settings: Settings, network: Network) -> Framing:
         window=settings.window or network.backbone.fixed or (widest if native else None),
         multiple=network.backbone.multiple,
         tta_zooms=settings.tta_zooms,
+        mirror=bool(settings.flip),
     )
 
 
@@ -96,19 +102,11 @@ def after_building(settings: Settings, examples: Sequence[Example], network: Net
     shape = np.median([frame.shape(*example.image.shape) for example in examples], axis=0)
     if settings.frozen:  # the maps already hold their context, so many small crops teach more than a few large
         crop = np.minimum(shape, 160 if network.detail else 512)
-        settings = settings.filled(batch_size=16, zoom=(0.8, 1.25), optimiser="muon", lr=6e-3, backbone_lr=0.0)
+        settings = settings.filled(batch_size=16, zoom=(0.8, 1.25), backbone_lr=0.0)
     else:
         crop = np.minimum(np.maximum(0.75 * shape, np.minimum(shape, 128)), 320 if hardware.is_cpu else 768)
-        settings = settings.filled(batch_size=8 if hardware.is_cpu else 16, zoom=(0.75, 1.5), optimiser="adamw")
-        if settings.optimiser == "sgd":
-            settings = settings.filled(lr=0.01, backbone_lr=1.0, weight_decay=5e-4)
-        elif settings.weights == "random":
-            settings = settings.filled(lr=2e-3, backbone_lr=1.0)
-        elif network.backbone.is_transformer:
-            settings = settings.filled(lr=2e-3, backbone_lr=0.04, layer_decay=0.85)
-        else:  # batch norm makes a network indifferent to the scale of its weights, and so to high rates
-            normed = any(hasattr(module, "running_mean") for module in network.backbone.modules())
-            settings = settings.filled(lr=2e-3, backbone_lr=0.5 if normed else 0.05)
+        settings = settings.filled(batch_size=8 if hardware.is_cpu else 16, zoom=(0.75, 1.5))
+    settings = _rates(settings.filled(optimiser="muon"), network)
     if settings.from_ and not given_lr and settings.lr:  # gently, so that what was learnt stays
         settings = msgspec.structs.replace(settings, lr=round(settings.lr / 3, 8))
     tall, wide = settings.crop or network.backbone.fixed or crop
@@ -121,6 +119,20 @@ def after_building(settings: Settings, examples: Sequence[Example], network: Net
         weight_decay=0.05,
         loss_stride=min(network.stride, 4),
     )
+
+
+def _rates(settings: Settings, network: Network) -> Settings:
+    if settings.optimiser == "sgd":
+        return settings.filled(lr=0.01, backbone_lr=1.0, weight_decay=5e-4)
+    settings = settings.filled(lr=6e-3)
+    if settings.weights == "random":
+        return settings.filled(backbone_lr=0.3)
+    if network.backbone.is_transformer:
+        return settings.filled(backbone_lr=0.012, layer_decay=0.85)
+    # A step moves weights by about the rate, whatever their size, and timm's `a1` ResNets have large ones.
+    tag = getattr(timm.get_pretrained_cfg(backbone_and_head(settings.model)[0]), "tag", None) or ""
+    normed = any(hasattr(module, "running_mean") for module in network.backbone.modules())
+    return settings.filled(backbone_lr=0.5 if tag.startswith("a1") else 0.1 if normed else 0.02)
 
 
 def usual_steps(settings: Settings, images: int, hardware: Hardware) -> int:

@@ -29,7 +29,7 @@ def compute_features(
     The views come in a fixed order, so their number is all that a repeat of the run needs to know.
     """
     images = sum(map(len, sources))
-    wanted = settings.views or min(max(2 * images, min(16 * images, 128)), max((settings.steps or 10**9) // 2, 8))
+    wanted = settings.views or min(max(2 * images, min(16 * images, 384)), max((settings.steps or 10**9) // 2, 8))
     wanted = max(wanted, len(sources))
     kept: list[list[View]] = [[] for _ in sources]
     began = time.monotonic()
@@ -64,4 +64,4 @@ def _views(sources: Sequence[Sequence[Example]], settings: Settings) -> Iterator
         source = int(np.argmin(given / np.sqrt([len(order) for order in orders])))
         nth, place = divmod(int(given[source]), len(orders[source]))
         given[source] += 1
-        yield source, nth_view(orders[source][place], nth, rng, settings.zoom, settings.flip, settings.jitter)
+        yield source, nth_view(orders[source][place], nth, rng, settings.zoom, bool(settings.flip), settings.jitter)

@@ -1,5 +1,6 @@
 """Build the untrained network for a run, and settle the run's size and length."""
 
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from taxoseg.nn.store import load_model
 from taxoseg.parallel import ahead
 from taxoseg.training import defaults
 from taxoseg.training.budget import Budget, seconds_for
+from taxoseg.training.sampling import varied_order
 from taxoseg.training.sources import TrainingData
 from taxoseg.training.transfer import Parent, inherit, transfer
 
@@ -42,7 +44,7 @@ def prepare(settings: Settings, data: TrainingData, hardware: Hardware, budget: 
     network.backbone.requires_grad_(not settings.frozen)
     if parent:
         transfer(parent, network, data.taxonomy)
-    _set_graph(network, settings, data)
+    settings = _set_graph(network, settings, data, budget.share_for_reading())
 
     size = settings.size or defaults.usual_size(data.everything, network, hardware)
     framing = defaults.framing(settings.filled(size=size), network)
@@ -66,15 +68,25 @@ def prepare(settings: Settings, data: TrainingData, hardware: Hardware, budget: 
     return Prepared(settings, network, replace(card, framing=defaults.framing(settings, network)))
 
 
-def _set_graph(network: Network, settings: Settings, data: TrainingData) -> None:
+def _set_graph(network: Network, settings: Settings, data: TrainingData, deadline: float | None) -> Settings:
+    """Count which classes touch. If time runs out first, the settings come back with the number of masks read."""
     convs = [module for module in network.modules() if isinstance(module, GraphConv)]
     if not convs or settings.dependency.graph == "ones":
-        return
-    examples, contacts = data.everything, Contacts(len(data.taxonomy))
-    for labels in track(ahead(lambda example: example.labels(), examples), "Finding what touches", len(examples)):
+        return settings
+    examples, contacts = (
+        varied_order(data.everything, 0)[: settings.dependency.graph_masks],
+        Contacts(len(data.taxonomy)),
+    )
+    masks = track(ahead(lambda example: example.labels(), examples), "Finding what touches", len(examples))
+    for done, labels in enumerate(masks, 1):
         contacts.add(labels)
+        if deadline and time.monotonic() > deadline and done < len(examples):
+            say(f"There was time to take the graph from {done:,} of {len(examples):,} masks.")
+            settings = replace(settings, dependency=replace(settings.dependency, graph_masks=done))
+            break
     graph = contacts.graph(settings.dependency.graph)
     for conv in convs:
         conv.graph.copy_(
             torch.from_numpy(shuffle_graph(graph, settings.seed) if settings.dependency.shuffle_graph else graph)
         )
+    return settings

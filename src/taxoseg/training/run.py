@@ -35,7 +35,7 @@ def run(settings: Settings, out: Path, started: float) -> Scores:
     hardware = choose_hardware(settings.device, settings.precision)
     check_backbone(backbone_and_head(settings.model)[0])
     budget = Budget(settings.minutes, started)
-    data = open_sources(settings.data, settings.most_images, budget.checking)
+    data = open_sources(settings.data, settings.most_images or budget.most_images, budget.share_for_reading())
     with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
         torch.manual_seed(settings.seed)
         prepared = prepare(settings, data, hardware, budget)
@@ -45,9 +45,7 @@ def run(settings: Settings, out: Path, started: float) -> Scores:
                 settings = _train(prepared, objective, data, store, budget, log)
             scores = finish(prepared._replace(settings=settings), objective, data, out, budget.scoring)
             log(step=settings.steps or 0, miou=scores["miou"])
-    say(
-        f"Took {settings.steps:,} steps in {duration(budget.elapsed)}. Open {out / REPORT_FILE} to see the model at work."
-    )
+    say(f"Took {settings.steps:,} steps in {duration(budget.elapsed)}. Open {out / REPORT_FILE} to see it work.")
     return scores
 
 

@@ -64,7 +64,7 @@ def _open(source: Source, most: int | None, deadline: float | None) -> tuple[Dat
     splits, held_out = with_validation(listing.splits)
     dataset = open_dataset(source, listing, splits, most=most, deadline=deadline).accept()
     checked, listed = sum(map(len, dataset.splits.values())), sum(map(len, splits.values()))
-    if checked < listed and not most:
+    if checked < listed and deadline:
         warn(
             f"There was time to check {checked:,} of {listed:,} images, so only those are used. "
             "`taxoseg inspect` checks all, once."

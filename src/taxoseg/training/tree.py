@@ -24,9 +24,10 @@ class Level(nn.Module):
 class TreeLosses(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
+        self.weight = setup.settings.tree_weight
         levels = range(1, setup.taxonomy.depth)
         self.levels = nn.ModuleList(Level(setup.taxonomy, level, setup.settings.jaccard) for level in levels)
 
     def forward(self, step: Pass) -> Losses:
         p = step.log_p.exp()
-        return {f"level{i}": level(p, step.points) for i, level in enumerate(self.levels, 1)}
+        return {f"level{i}": self.weight * level(p, step.points) for i, level in enumerate(self.levels, 1)}

@@ -29,7 +29,7 @@ _COLUMNS = {
 _GAP = r"(?:\s*[,;:=\t]\s*|\s+)"
 _RGB = rf"\(?(?P<colour>\d{{1,3}}{_GAP}\d{{1,3}}{_GAP}\d{{1,3}}|#[0-9a-fA-F]{{6}})\)?"
 _LINES = (  # a list with no header has one of these on every line
-    rf"(?P<name>.+?):{_RGB}:.*",
+    r"(?P<name>.+?):(?P<colour>[^:]*,[^:]*):.*",
     rf"(?P<index>-?\d+){_GAP}(?P<name>\D.*?){_GAP}{_RGB}",
     rf"{_RGB}{_GAP}(?P<name>.+)",
     rf"(?P<name>.+?){_GAP}{_RGB}",
@@ -47,6 +47,11 @@ def is_class_list(path: Path) -> bool:
     return bool(_FILE.fullmatch(re.sub(r"[ _-]", "", path.name.lower())))
 
 
+def names_files(path: Path) -> bool:
+    """Whether a file such as labels.csv is about images, not classes."""
+    return bool(re.search(r"\w\.(jpe?g|png|tiff?|bmp|webp)\b", read_text(path), re.IGNORECASE))
+
+
 def read_class_list(path: Path) -> Taxonomy:
     if path.suffix.lower() == ".json":
         rows = _json_rows(path, read_json(path))
@@ -57,7 +62,7 @@ def read_class_list(path: Path) -> Taxonomy:
             for line in numbered
             if line.text.strip(',;"\t ') and not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=", line.text)
         ]
-        rows = _table(lines) or _bare(lines)
+        rows = _table(lines) or _bare(path, lines)
     start = -1 if rows and rows[0].get("name") == "__ignore__" else 0  # as LabelMe counts
     names: dict[Value, str] = {}
     groups: dict[Value, str] = {}
@@ -107,18 +112,12 @@ def _table(lines: Sequence[_Line]) -> list[dict[str, str]]:
     return []
 
 
-def _bare(lines: Sequence[_Line]) -> list[dict[str, str]]:
+def _bare(path: Path, lines: Sequence[_Line]) -> list[dict[str, str]]:
     texts = [line.text.rstrip(",;\t ").replace('"', "") for line in lines]
     pattern = next((p for p in _LINES if all(re.fullmatch(p, text) for text in texts)), None)
-    if pattern is None:
-        for partly in _LINES:
-            if (
-                len(odd := [line for line, text in zip(lines, texts) if not re.fullmatch(partly, text)])
-                < len(lines) / 2
-            ):
-                raise InputError(
-                    f"Line {odd[0].number} of the class list, {odd[0].text!r}, is not written like the others."
-                )
+    for partly in _LINES if pattern is None else ():  # with values on half of its lines, it is no list of bare names
+        if len(odd := [line for line, text in zip(lines, texts) if not re.fullmatch(partly, text)]) <= len(lines) / 2:
+            raise InputError(f"{path}, line {odd[0].number}: {odd[0].text!r} is not written like the other lines.")
     found = (re.fullmatch(pattern or r"(?P<name>.+)", text) for text in texts)
     return [{**match.groupdict(), "line": str(line.number)} for match, line in zip(found, lines) if match]
 

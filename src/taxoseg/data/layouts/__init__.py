@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from taxoseg.config import Source
-from taxoseg.data.formats.class_lists import is_class_list, read_class_list
+from taxoseg.data.formats.class_lists import is_class_list, names_files, read_class_list
 from taxoseg.data.layouts import drawn, folders, published, ultralytics
 from taxoseg.data.layouts.lists import apply_lists
 from taxoseg.data.layouts.naming import split_named
 from taxoseg.data.sample import Listing
 from taxoseg.errors import InputError
 from taxoseg.files import walk
+from taxoseg.taxonomy import Value
 from taxoseg.taxonomy_file import read_taxonomy
 
 # The first that recognises a folder reads it, so the particular come before the general.
@@ -79,14 +80,16 @@ def _homes(masks: Path) -> list[Path]:
 
 
 def _add_classes(listing: Listing, files: Sequence[Path]) -> None:
-    lists = sorted(filter(is_class_list, files), key=lambda path: len(path.parts))
+    lists = sorted(
+        (path for path in files if is_class_list(path) and not names_files(path)), key=lambda path: len(path.parts)
+    )
     lists = [path for path in lists if len(path.parts) == len(lists[0].parts)]
     if not lists:
         if name := published.known_classes(listing):
             listing.taxonomy = read_taxonomy(name)
             listing.notes.append(f"Classes: the built-in {name}")
         return
-    labels = {}
+    labels: dict[Value, str] = {}
     for path in lists:
         taxonomy = read_class_list(path)
         if any(labels.setdefault(value, name) != name for value, name in taxonomy.labels.items()):

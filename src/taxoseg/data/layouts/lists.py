@@ -39,6 +39,8 @@ def apply_lists(listing: Listing, files: Sequence[Path]) -> None:
         if unknown := unknown[path.suffix.lower() == ".csv" and found[:1] == [None] :]:  # less a header
             message = f"{len(unknown)} lines of {path} name no labelled image: {some(unknown, 3)}."
             listing.problems.append(Problem("warning", message, (str(path),)))
+        if not lines:
+            listing.problems.append(Problem("warning", f"{path} is empty.", (str(path),)))
         if any(found):
             splits[split] = [dataclasses.replace(sample) for sample in dict.fromkeys(found) if sample]
     listed = {sample for split in splits.values() for sample in split}

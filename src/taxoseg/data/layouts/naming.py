@@ -11,7 +11,8 @@ _SPLIT = "|".join(_SPLITS.values())
 MASK_WORDS = r"masks?|labels?|annot(?:ation)?s?|anns?|gts?|groundtruths?|segs?|segmentations?|targets?"
 IMAGE_WORDS = r"images?|imgs?|photos?|pictures?|frames?|rgb|inputs?|originals?"
 _ROLES: dict[Role, str] = {  # in order of precedence, so that `label_images` holds masks
-    "other": r"instances?|panoptic|segmentationobject\w*|segmentationclass(?!png)\w+|\w*visuali[sz]ations?|viz|overlays?|previews?|depth",
+    "other": r"instances?|panoptic|segmentationobject\w*|segmentationclass(?!png)\w+"
+    r"|\w*visuali[sz]ations?|viz|overlays?|previews?|depth",
     "mask": MASK_WORDS + r"|segmentationclass(?:png)?|anndir|semantic|trimaps?",
     "image": IMAGE_WORDS + r"|jpegimages|pngimages|imgdir",
 }

@@ -52,7 +52,27 @@ class Pairs(NamedTuple):
 
 
 def pair(images: Sequence[Entry], masks: Sequence[Entry]) -> Pairs:
-    """Pair by stem, less any prefix or suffix that a whole side shares, such as `_L` or `img_`."""
+    """Pair by stem, less any prefix or suffix that a whole side shares, such as `_L` or `img_`.
+
+    If the files left over would pair just as well, as `a_colour` and `a_ids` do, the choice is not ours.
+    """
+    pairs = _pair(images, masks)
+    if all(fold(image.path.stem) == fold(mask.path.stem) for image, mask, _ in pairs.matched):
+        return pairs
+    first = {entry: (image, mask) for image, mask, _ in pairs.matched for entry in (image, mask)}
+    taken = [[match[0] for match in pairs.matched], [match[1] for match in pairs.matched]]
+    for side, (some_images, some_masks) in enumerate(((taken[0], pairs.lone_masks), (pairs.lone_images, taken[1]))):
+        if min(len(some_images), len(some_masks)) == len(pairs.matched):
+            rivals = _pair(some_images, some_masks).matched
+            if len(rivals) == len(pairs.matched):
+                pairs.clashes.extend(
+                    [*first[match[0] if side == 0 else match[1]], match[1] if side == 0 else match[0]]
+                    for match in rivals
+                )
+    return pairs
+
+
+def _pair(images: Sequence[Entry], masks: Sequence[Entry]) -> Pairs:
     sides = (images, masks)
     stems = [[fold(entry.path.stem) for entry in side] for side in sides]
     enough = min(len(images), len(masks))
@@ -117,7 +137,8 @@ def to_listing(layout: str, pairs: Pairs) -> Listing:
     if pairs.clashes:
         message = (
             f"{len(pairs.clashes)} names belong to more than one image or mask, such as "
-            f"{some(entry.path for entry in pairs.clashes[0])}. Rename them, or choose folders with --images and --masks."
+            f"{some(entry.path for entry in pairs.clashes[0])}. "
+            "Rename them, or choose folders with --images and --masks."
         )
         files = tuple(str(entry.path) for clash in pairs.clashes for entry in clash)
         listing.problems.append(Problem("error", message, files))

@@ -13,7 +13,7 @@ from taxoseg.data.layouts.naming import Place
 from taxoseg.data.layouts.pairing import Entry, pair, to_listing
 from taxoseg.data.sample import Listing
 from taxoseg.errors import InputError
-from taxoseg.files import read_json
+from taxoseg.files import read_json, read_text
 from taxoseg.images import is_image
 from taxoseg.taxonomy import IGNORE, Value
 from taxoseg.taxonomy_file import read_taxonomy
@@ -84,6 +84,7 @@ def find_pascal_context(root: Path, files: Sequence[Path]) -> Listing | None:
 def find_mapillary(root: Path, files: Sequence[Path]) -> Listing | None:
     """The newest version whose labels are there."""
     configs = (path for path in files if re.fullmatch(r"config(_v[\d.]+)?\.json", path.name))
+    configs = (path for path in configs if '"labels"' in read_text(path))
     for config in sorted(configs, reverse=True):
         content, version = read_json(config), config.stem.partition("_")[2]
         classes = content.get("labels") if isinstance(content, dict) else None

@@ -130,7 +130,7 @@ def find_polygons(root: Path, files: Sequence[Path]) -> Listing | None:
 def _with_polygons(listing: Listing, source: Path, names: dict[int, str]) -> Listing:
     count = max(names, default=-1) + 1
     background = next((value for value, name in names.items() if is_background(name)), count)
-    labels: dict[Value, str] = {**dict(names.items()), background: names.get(background, "background")}  # type: ignore[dict-item]
+    labels: dict[Value, str] = {**dict(names.items()), background: names.get(background, "background")}
     listing.taxonomy = exported_taxonomy(source, labels)
     shapes = YoloShapes(count, background)
     for samples in listing.splits.values():

@@ -1,0 +1,25 @@
+"""Models of every format version open, and answer as they did. Never regenerate these files."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from builders import blocks, photo
+
+import taxoseg
+from taxoseg.card import FORMAT_VERSION
+
+STORED = sorted(Path(__file__).with_name("stored").glob("*.safetensors"))
+
+
+def test_the_current_format_has_a_stored_model():
+    assert any(path.name.startswith(f"v{FORMAT_VERSION}-") for path in STORED)
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+def test_a_stored_model_answers_as_it_did(path):
+    scene = taxoseg.load(path)(photo(blocks(7)))
+    assert list(scene.taxonomy) == ["road", "car", "sky", "pavement", "bus"]
+    assert np.abs(scene.confidence - np.load(path.with_suffix(".npy"))).mean() < 0.01
+    assert (scene.labels == blocks(7)).mean() > 0.8
+    assert scene.back_off(0.01).max() >= len(scene.taxonomy)
