@@ -10,6 +10,7 @@ from PIL import Image
 
 import taxoseg
 from taxoseg import InputError
+from taxoseg.taxonomy_file import read_taxonomy
 
 HEX = ["#" + bytes(colour).hex() for colour in COLOURS]
 
@@ -82,6 +83,15 @@ def test_with_no_taxonomy_classes_are_named_by_value(tmp_path, encode, names):
 def test_a_palette_is_never_turned_into_brightness(tmp_path):
     one_mask(tmp_path, blocks(0, classes=3), palette=[[0, 0, 0], [128, 128, 128], [255, 255, 255]])
     assert taxoseg.inspect(tmp_path)["pixels"].keys() == {"0", "1", "2"}
+
+
+def test_a_palettes_colours_reach_the_written_taxonomy_and_the_predictions(tmp_path):
+    data = one_mask(tmp_path / "data", blocks(0), palette=COLOURS)
+    taxoseg.inspect(data, out=tmp_path / "t.yaml")
+    assert read_taxonomy(tmp_path / "t.yaml").colours == dict(zip("01234", HEX))
+    taxoseg.train(data, tmp_path / "run", **QUICK)
+    (mask,) = taxoseg.predict(tmp_path / "run", data / "images", tmp_path / "out")
+    assert Image.open(mask).getpalette()[:15] == COLOURS.ravel().tolist()
 
 
 def test_palettes_that_could_be_read_two_ways_name_both(tmp_path):

@@ -53,6 +53,19 @@ def test_masks_from_another_tool_are_scored_or_refused_by_name(data, tmp_path):
         taxoseg.score(tmp_path / "p", data)
 
 
+def test_masks_are_never_scored_against_another_splits_images(data, tmp_path):
+    for i in range(4):
+        save(tmp_path / "p" / f"test{i}.png", blocks(i))
+    with pytest.raises(InputError, match="no mask for 4 of the 4"):
+        taxoseg.score(tmp_path / "p", data, split="val")
+    for i, name in enumerate(("val/1", "test/1")):
+        add_pair(tmp_path / "numbered", name, blocks(i))
+    save(tmp_path / "q" / "1.png", blocks(1))
+    with pytest.raises(InputError, match="val or test"):
+        taxoseg.score(tmp_path / "q", tmp_path / "numbered")
+    assert taxoseg.score(tmp_path / "q", tmp_path / "numbered", split="test")["miou"] == 1
+
+
 def test_a_path_an_image_and_an_array_give_one_scene(run, data, tmp_path):
     model = taxoseg.load(shutil.copy(run / "model.safetensors", tmp_path))
     path = data / "images" / "val" / "val0.png"

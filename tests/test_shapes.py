@@ -14,7 +14,7 @@ from taxoseg import InputError
 
 CATEGORIES = [
     {"id": 1, "name": "person", "supercategory": "person"},
-    {"id": 3, "name": "car", "supercategory": "vehicle"},
+    {"id": 3, "name": "car", "supercategory": "vehicle", "color": [0, 0, 142]},
     {"id": 8, "name": "truck", "supercategory": "vehicle"},
 ]
 SQUARE = [[4, 4, 44, 4, 44, 44, 4, 44]]
@@ -46,6 +46,7 @@ def test_coco_masks_equal_pycocotools_and_the_smaller_shape_wins(tmp_path):
     assert (only(tmp_path / "annotations.json") == expected).all()
     parents = {"background": None, "person": None, "vehicle": None, "car": "vehicle", "truck": "vehicle"}
     assert read(tmp_path).taxonomy.parents == parents
+    assert read(tmp_path).taxonomy.colours == {"car": "#00008e"}
 
 
 def test_roboflows_dummy_parent_is_no_class_and_splits_may_number_differently(tmp_path):

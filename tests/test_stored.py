@@ -22,4 +22,4 @@ def test_a_stored_model_answers_as_it_did(path):
     assert list(scene.taxonomy) == ["road", "car", "sky", "pavement", "bus"]
     assert np.abs(scene.confidence - np.load(path.with_suffix(".npy"))).mean() < 0.01
     assert (scene.labels == blocks(7)).mean() > 0.8
-    assert scene.back_off(0.01).max() >= len(scene.taxonomy)
+    assert (scene.back_off(1e-4) != scene.labels).any()

@@ -68,6 +68,7 @@ def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
         ("classes:\n  g: a, b", "brackets"),
         ("classes: [a\nlabels: 1", "line 2"),
         ("classes: [a]\nlabels: {zero: a}", "not a mask value"),
+        ("classes: [a]\ncolours: {b: '#010203'}", "under `colours`"),
         ("version: 2\nclasses: [a]", "Upgrade"),
         ("classes: " + "".join(f"{{n{i}: " for i in range(17)) + "x" + "}" * 17, "limit of 16"),
         ("classes: " + "[" * 5000, "too deeply"),

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -68,13 +68,14 @@ class Tree(msgspec.Struct, frozen=True):
     parents: dict[str, str | None]
     labels: list[tuple[Value, str]]
     classes: tuple[str, ...]
+    colours: dict[str, Annotated[str, msgspec.Meta(pattern="^#[0-9a-f]{6}$")]] = {}
 
     @classmethod
     def of(cls, taxonomy: Taxonomy) -> Self:
-        return cls(taxonomy.parents, list(taxonomy.labels.items()), taxonomy.classes)
+        return cls(taxonomy.parents, list(taxonomy.labels.items()), taxonomy.classes, taxonomy.colours)
 
     def open(self) -> Taxonomy:
-        return Taxonomy(self.parents, dict(self.labels), self.classes)
+        return Taxonomy(self.parents, dict(self.labels), self.classes, self.colours)
 
 
 class Card(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ import colorsys
 
 import numpy as np
 
-from taxoseg.taxonomy import IGNORE, Taxonomy
+from taxoseg.taxonomy import IGNORE, Taxonomy, is_background
 
 _LIGHTNESS = (0.52, 0.30, 0.76, 0.44, 0.66, 0.20, 0.64, 0.86, 0.40, 0.32, 0.54)
 _SATURATION = (0.85, 0.85, 0.90, 0.40, 0.40, 0.55, 1.00, 0.70, 1.00, 0.25, 0.18)
@@ -14,7 +14,7 @@ _SHADES = tuple(zip(_LIGHTNESS, _SATURATION))
 def node_colours(taxonomy: Taxonomy) -> np.ndarray:
     """(nodes + 1, 3) bytes; the last row, which VOID indexes, is black.
 
-    A node keeps the colour that the masks give it. Otherwise each top-level group has its own range
+    A node keeps the colour that its data gives it. Otherwise each top-level group has its own range
     of hues, and the classes in it differ in shade.
     """
     families: dict[int, list[int]] = {}
@@ -30,7 +30,8 @@ def node_colours(taxonomy: Taxonomy) -> np.ndarray:
             hue = np.interp(around, (0, 0.22, 0.38, 1), (0, 0.17, 0.46, 1))  # greens look alike, so get less room
             shade = i if len(family) > 1 else rank % 3
             table[node] = np.round(np.multiply(colorsys.hls_to_rgb(hue, *_SHADES[shade % len(_SHADES)]), 255))
-    for value, name in reversed(taxonomy.labels.items()):
-        if isinstance(value, str) and name != IGNORE:
-            table[taxonomy.index[name]] = list(bytes.fromhex(value[1:]))
+    given = {name: "#484848" for name in taxonomy if is_background(name)}
+    given |= {name: v for v, name in reversed(taxonomy.labels.items()) if isinstance(v, str) and name != IGNORE}
+    for name, colour in (given | taxonomy.colours).items():
+        table[taxonomy.index[name]] = list(bytes.fromhex(colour[1:]))
     return table

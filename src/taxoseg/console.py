@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Self, TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 T = TypeVar("T")
 _LOG_EVERY = 15  # seconds between progress lines when there is no terminal to draw a bar on
@@ -34,14 +34,14 @@ class Bar:
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             MofNCompleteColumn(),
-            TimeRemainingColumn(elapsed_when_finished=True),
             TextColumn("{task.fields[note]}", markup=False),
             console=_console,
             refresh_per_second=2,
             redirect_stdout=False,
         )
         self._id = self._progress.add_task(title, total=total, note="")
-        self._logged = time.monotonic()
+        self._began = self._logged = time.monotonic()
+        self._done, self._total, self._note = 0, total, ""
 
     def __enter__(self) -> Self:
         if self._drawn:
@@ -53,15 +53,17 @@ class Bar:
             self._progress.stop()
 
     def revise(self, total: int, note: str = "") -> None:
-        self._progress.update(self._id, total=total, note=note)
+        self._total, self._note = total, note
 
     def advance(self) -> None:
-        self._progress.advance(self._id)
-        if not self._drawn and time.monotonic() - self._logged > _LOG_EVERY:
-            self._logged = time.monotonic()
-            task = self._progress.tasks[0]
-            left = duration(task.time_remaining or 0)
-            say(f"{task.description}: {task.completed}/{task.total}, {left} left {task.fields['note']}")
+        """The time left is worked out here, since rich forgets the speed whenever the total is revised."""
+        now, self._done = time.monotonic(), self._done + 1
+        total = max(self._total, self._done)
+        note = f"{duration((now - self._began) * (total / self._done - 1))} left  {self._note}".rstrip()
+        self._progress.update(self._id, completed=self._done, total=total, note=note)
+        if not self._drawn and now - self._logged > _LOG_EVERY:
+            self._logged = now
+            say(f"{self._progress.tasks[0].description}: {self._done}/{total}, {note}")
 
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:

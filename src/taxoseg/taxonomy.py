@@ -29,6 +29,7 @@ class Taxonomy:
         parents: each node's parent, or None at the top. Parents come before their children.
         labels: the node, or `ignore`, that each mask value means.
         classes: the order of the classes. By default they follow their mask indices, then the tree.
+        colours: `#rrggbb` for any nodes that should be drawn in a colour of their own.
     """
 
     def __init__(
@@ -36,7 +37,9 @@ class Taxonomy:
         parents: Mapping[str, str | None],
         labels: Mapping[Value, str] | None = None,
         classes: Sequence[str] | None = None,
+        colours: Mapping[str, str] | None = None,
     ) -> None:
+        self.colours = {name: colour for name, colour in (colours or {}).items() if name in parents}
         self.parents = dict(parents)
         self.labels = dict(labels or {})
         self._check()
@@ -98,7 +101,14 @@ class Taxonomy:
         return VOID if name == IGNORE else self.index[name]
 
     def relabelled(self, labels: Mapping[Value, str]) -> "Taxonomy":
-        return Taxonomy(self.parents, labels)
+        return Taxonomy(self.parents, labels, colours=self.colours)
+
+    def coloured(self, colours: Mapping[Value, str]) -> "Taxonomy":
+        """With the colours that an export gives its mask values, unless they can't tell the classes apart."""
+        by_name = {self.labels[value]: colour for value, colour in colours.items() if value in self.labels}
+        if len(set(by_name.values())) <= len(by_name) / 2 or all(c[1:3] == c[3:5] == c[5:] for c in by_name.values()):
+            return self
+        return Taxonomy(self.parents, self.labels, self.classes, by_name | self.colours)
 
     def at_level(self, level: int) -> np.ndarray:
         """A table from each node to its ancestor on `level`. A node that lies higher stands for itself.
@@ -132,6 +142,10 @@ class Taxonomy:
         """A tree of the same shape with the classes dealt out at random: the control for any claim."""
         dealt = dict(zip(self.classes, (self[i] for i in np.random.default_rng(seed).permutation(len(self)))))
         return Taxonomy({dealt.get(n, n): parent for n, parent in self.parents.items()}, self.labels, self.classes)
+
+
+def is_background(name: str) -> bool:
+    return name.strip("_").lower() in ("background", "bg")
 
 
 def from_paths(paths: Iterable[Sequence[str]]) -> dict[str, str | None]:

@@ -1,7 +1,7 @@
 """`taxonomy.yaml`: reading and writing it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,8 @@ def write_taxonomy(path: Path, taxonomy: Taxonomy, comment: str = "") -> None:
             return names
         return {name: below(name) for name in names}
 
-    write_yaml(path, {"classes": below(None), "labels": taxonomy.labels}, comment)
+    colours = {"colours": taxonomy.colours} if taxonomy.colours else {}
+    write_yaml(path, {"classes": below(None), "labels": taxonomy.labels, **colours}, comment)
 
 
 def parse_value(text: str) -> Value:
@@ -55,16 +56,26 @@ def _parse(content: Any) -> Taxonomy:
     content = {key.lower(): value for key, value in content.items()}
     if content.pop("version", str(VERSION)) != str(VERSION):
         raise InputError(f"This release reads version {VERSION} of the file. Upgrade taxoseg.")
-    if extra := content.keys() - {"classes", "labels"}:
+    if extra := content.keys() - {"classes", "labels", "colours"}:
         raise InputError(f"{min(extra)!r} stands beside `classes` and `labels`. Indent it under one of them.")
     if "labels" in content and not content["labels"]:
         raise InputError('`labels` is empty. Colours need quotes ("#804080"), since # starts a comment.')
     labels = _labels(content.get("labels", {}))
-    if "classes" not in content:
-        return Taxonomy.flat(labels)
     parents: dict[str, str | None] = {}
-    _add(content["classes"], None, parents)
-    return Taxonomy(parents, labels)
+    _add(content["classes"] if "classes" in content else Taxonomy.flat(labels).parents, None, parents)
+    return Taxonomy(parents, labels, colours=_colours(content.get("colours") or {}, parents))
+
+
+def _colours(given: Any, names: Container[str]) -> dict[str, str]:
+    colours = {}
+    for name, text in given.items() if isinstance(given, dict) else [("", "")]:
+        text = ",".join(map(str, text)) if isinstance(text, list) else str(text)
+        if name not in names or not text or not isinstance(colour := parse_value(text), str):
+            raise InputError(
+                f'Each line under `colours` needs a node and a colour, as in `road: "#804080"`; see {name!r}.'
+            )
+        colours[name] = colour
+    return colours
 
 
 def _labels(given: Any) -> dict[Value, str]:

@@ -90,7 +90,7 @@ def open_dataset(
         problems += checks.blurred_without_classes(good)
         if not set(decoder.labels.values()) - {IGNORE}:
             raise InputError(problems[-1].message if problems else f"No pixel in {source} has a class.")
-    taxonomy = known or Taxonomy.flat(decoder.labels)
+    taxonomy = (known or Taxonomy.flat(decoder.labels)).coloured(decoder.palette())
     if known and known not in (listing.stated, fallback) and not listing.numbered_by_us:
         found = {value for mask in masks for value in decoder.values(mask)}
         if void := [value for value, name in known.labels.items() if name == IGNORE and value in found]:

@@ -46,6 +46,10 @@ class Decoder:
         words = {"grey": "index", "bits": "1-bit", "colour": "colour", "palette": palette}
         return "; ".join(words[kind] for kind in sorted(self._kinds))
 
+    def palette(self) -> dict[Value, str]:
+        """The colour of each index, if palette masks give one."""
+        return {index: _hex(colour) for index, colour in sorted(self._palette) if self._by_index}
+
     def values(self, mask: MaskFacts) -> list[Value]:
         """What each of a mask's codes is called in `labels`."""
         return [self._value(mask.kind, *pair) for pair in zip(mask.codes, mask.colours or mask.codes)]

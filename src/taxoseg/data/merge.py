@@ -32,7 +32,7 @@ def merge_taxonomies(datasets: Sequence[Dataset]) -> Taxonomy:
                 )
     classes = set(Taxonomy(parents))
     finest = max(datasets, key=lambda dataset: len(classes & set(dataset.taxonomy.labels.values())))
-    return Taxonomy(parents, finest.taxonomy.labels)
+    return Taxonomy(parents, finest.taxonomy.labels, colours=finest.taxonomy.colours)
 
 
 def _place(parent: str | None) -> str:

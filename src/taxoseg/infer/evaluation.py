@@ -30,7 +30,7 @@ def examples_to_score(model: Model, source: Source, split: str | None) -> list[E
     dataset = open_dataset(source, listing, splits, fallback=model.taxonomy).accept()
     taxonomy = model.taxonomy
     if taxonomy.depth == 1 and set(taxonomy) == set(dataset.taxonomy):
-        taxonomy = Taxonomy(dataset.taxonomy.parents, taxonomy.labels, taxonomy.classes)
+        taxonomy = Taxonomy(dataset.taxonomy.parents, taxonomy.labels, taxonomy.classes, taxonomy.colours)
     ((name, examples),) = dataset.in_terms_of(taxonomy).splits.items()
     say(f"Scoring {len(examples):,} images of the {name} split.")
     return examples

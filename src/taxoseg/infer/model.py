@@ -46,7 +46,7 @@ class Model:
                 f"Expected a path, a PIL image or an (H, W, bands) array, not {array.dtype} {array.shape}."
             )
         array = np.atleast_3d(array)
-        check_size("The image", len(array), len(array[0]))
+        check_size("The image", np.size(array, 0), np.size(array, 1))
         return self.card.bands.conform(array, f"An (H, W, bands) image of shape {array.shape}")
 
     def parse(self, pixels: np.ndarray, tta: bool = False) -> Scene:
@@ -61,16 +61,16 @@ class Model:
         return resize(pixels, self.card.framing.shape(pixels.shape[0], pixels.shape[1], zoom))
 
     def _augmented(self, pixels: np.ndarray) -> np.ndarray:
-        total = None
+        total: np.ndarray | None = None
         zooms = sorted(self.card.framing.tta_zooms, reverse=True)  # the finest grid first
         ways = (1, -1) if self.card.framing.mirror else (1,)
         for zoom in zooms:
             scaled = self._scaled(pixels, zoom)
             for way in ways:
                 logits = self._windowed(scaled[:, ::way])[:, ::way]
-                if total is None:
-                    total = np.zeros(logits.shape, np.float32)
-                total += softmax(resize_maps(logits / self.temperature(), (total.shape[0], total.shape[1])))
+                grid = (logits if total is None else total).shape
+                p = softmax(resize_maps(logits / self.temperature(), (grid[0], grid[1])))
+                total = p if total is None else total + p
         assert total is not None
         return np.log(total / (len(ways) * len(zooms)) + 1e-12)
 

@@ -15,8 +15,8 @@ from taxoseg.data.layouts.folders import entries
 from taxoseg.data.layouts.naming import Place
 from taxoseg.data.layouts.pairing import Entry, pair
 from taxoseg.data.masks import read_mask
-from taxoseg.data.sample import Sample
-from taxoseg.data.splits import Splits, to_score
+from taxoseg.data.sample import Listing, Sample
+from taxoseg.data.splits import to_score
 from taxoseg.data.survey import mask_facts
 from taxoseg.errors import InputError, some
 from taxoseg.files import walk
@@ -42,25 +42,33 @@ class Predictions:
         legend = next((f / CLASSES_FILE for f in beside if (f / CLASSES_FILE).is_file()), None)
         self.names = read_classes(legend) if legend else None
 
-    def find(self, split: str, samples: Sequence[Sample]) -> dict[Sample, Path]:
+    def find(self, listing: Listing, split: str, samples: Sequence[Sample]) -> dict[Sample, Path]:
         """The predicted mask for each sample that has one."""
-        ours = [entry for entry in self._entries if entry.place.split in (split, None)] or self._entries
-        wanted = {Entry(s.image, Place(None, split, tuple(s.name.split("/")[:-1]))): s for s in samples}
+        by_folder = split if listing.divided and split in listing.splits else None
+        ours = [entry for entry in self._entries if by_folder is None or entry.place.split in (by_folder, None)]
+        wanted = {Entry(s.image, Place(None, by_folder, tuple(s.name.split("/")[:-1]))): s for s in samples}
         return {wanted[image]: mask.path for image, mask, _ in pair(list(wanted), ours).matched}
 
-    def likeliest(self, splits: Splits) -> Splits:
+    def likeliest(self, listing: Listing) -> str:
         """The split that has a prediction for each image or, if several have, the one that `eval` would take."""
-        choices = [to_score(splits, name) for name in (None, *reversed(list(splits)))]
-        return max(choices, key=lambda choice: min(len(self.find(k, v)) / len(v) for k, v in choice.items()))
+        names = dict.fromkeys([*to_score(listing.splits, None), *reversed(listing.splits)])
+        found = {name: set(self.find(listing, name, listing.splits[name]).values()) for name in names}
+        whole = [name for name in names if len(found[name]) == len(listing.splits[name])]
+        whole = [name for name in whole if len(found[name]) == len(self._entries)] or whole
+        if rivals := [name for name in whole[1:] if found[name] & found[whole[0]]]:
+            raise InputError(
+                f"By their names, the masks could be for {whole[0]} or {rivals[0]}. Say which with --split."
+            )
+        return whole[0] if whole else max(names, key=lambda name: len(found[name]) / len(listing.splits[name]))
 
 
 def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
     predictions, listing = Predictions(folder), list_samples(source)
-    splits = to_score(listing.splits, split) if split else predictions.likeliest(listing.splits)
+    splits = to_score(listing.splits, split or predictions.likeliest(listing))
     dataset = open_dataset(source, listing, splits, name_all=True).accept()
     ((split, examples),) = dataset.splits.items()
     say(f"Scoring {len(examples):,} images of the {split} split.")
-    paths = predictions.find(split, [example.sample for example in examples])
+    paths = predictions.find(listing, split, [example.sample for example in examples])
     if missing := [example.sample.name for example in examples if example.sample not in paths]:
         raise InputError(
             f"{predictions.folder} has no mask for {len(missing)} of the {len(examples)} images in the {split} "

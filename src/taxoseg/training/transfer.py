@@ -66,7 +66,7 @@ def transfer(parent: Parent, network: Network, taxonomy: Taxonomy) -> None:
     spec = parent.card.architecture.reasoning
     channels = torch.kron(groups, torch.eye(spec.channels)) if spec else groups
     old, new = parent.network.state_dict(), network.state_dict()
-    scorers = [name.removesuffix(".weight") for name in new if name in _scorers(network)]
+    scorers = _scorers(network)
     for name, tensor in new.items():
         if name not in old or name.endswith(".graph"):
             continue
@@ -82,17 +82,16 @@ def transfer(parent: Parent, network: Network, taxonomy: Taxonomy) -> None:
         if value.shape == tensor.shape:
             tensor.copy_(value)
     # Classes that split one old class share out its probability, and one that merges several sums theirs.
-    new[f"{scorers[0]}.bias"] += (classes > 0).sum(1).clamp(min=1).log() - (
-        classes @ (classes == 1).sum(0).float()
-    ).clamp(min=1).log()
+    merged, siblings = (classes > 0).sum(1), classes @ (classes == 1).sum(0).float()
+    new[f"{scorers[0]}.bias"] += (merged.clamp(min=1) / siblings.clamp(min=1)).log()
     known = int(classes.any(1).sum())
     say(f"Starting from a model that knows {known} of the {len(taxonomy)} classes, or what they were part of.")
 
 
-def _scorers(network: Network) -> set[str]:
-    """The weights that have a row for each class."""
-    last = [m for part in (network.classify, network.detail) if part for m in [*part.modules()][-1:]]
-    return {f"{name}.weight" for name, module in network.named_modules() if any(module is m for m in last)}
+def _scorers(network: Network) -> list[str]:
+    """The layers that have a row for each class: the last of the classifier, and of the detail branch."""
+    last = [[*part.modules()][-1] for part in (network.classify, network.detail) if part]
+    return [name for name, module in network.named_modules() if module in last]
 
 
 def _rows(old: Tensor, fresh: Tensor, weights: Tensor) -> Tensor:

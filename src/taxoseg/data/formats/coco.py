@@ -1,7 +1,7 @@
 """COCO's JSON, with polygons or run-length masks."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from taxoseg.data.formats.names import exported_taxonomy, is_background
+from taxoseg.data.formats.names import exported_taxonomy, hex_colour
 from taxoseg.data.formats.shapes import Rle, encode_polygons, paint
 from taxoseg.errors import InputError
 from taxoseg.files import read_text
 from taxoseg.images import check_size
-from taxoseg.taxonomy import Taxonomy, Value
+from taxoseg.taxonomy import Value, is_background
 
 Id = int | str
 
@@ -31,6 +31,7 @@ class _Category(msgspec.Struct):
     id: int
     name: str
     supercategory: str | None = None
+    color: Any = None
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -51,9 +52,11 @@ class CocoFile(msgspec.Struct):
     def classes(self) -> list[_Category]:
         """The categories, less the unused one that Roboflow adds as a parent of all others."""
         used = {item.category_id for item in self.annotations}
-        parents = Counter(category.supercategory for category in self.categories)
-        return [c for c in self.categories if c.id in used or not parents[c.name] - (c.supercategory == c.name)
-                or c.supercategory not in (None, "", "none")]  # fmt: skip
+        return [category for category in self.categories if category.id in used or not self._is_parent(category)]
+
+    def _is_parent(self, category: _Category) -> bool:
+        at_top = category.supercategory in (None, "", "none")
+        return at_top and any(other.supercategory == category.name for other in self.categories)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -111,6 +114,7 @@ class Categories:
     def __init__(self, files: dict[Path, CocoFile]) -> None:
         self.values: dict[str, int] = {}
         groups: dict[Value, str] = {}
+        colours: dict[Value, str] = {}
         for file in files.values():
             classes = file.classes()
             dummies = {category.name for category in file.categories if category not in classes}
@@ -124,11 +128,13 @@ class Categories:
                     group.lower() in ("none", "null") or (len(parents) == 1) or (group in dummies and len(dummies) == 1)
                 )
                 groups.setdefault(value, "" if meaningless else group)
+                if colour := hex_colour(category.color):
+                    colours[value] = colour
         taken = set(self.values.values())
         named = next(filter(is_background, self.values), "background")
         self.background = self.values.setdefault(named, max(taken) + 1 if 0 in taken else 0)
         names: dict[Value, str] = {value: name for name, value in sorted(self.values.items(), key=lambda item: item[1])}
-        self.taxonomy: Taxonomy = exported_taxonomy(next(iter(files)), names, groups)
+        self.taxonomy = exported_taxonomy(next(iter(files)), names, groups).coloured(colours)
 
     def shapes(self, path: Path, file: CocoFile) -> list[tuple[PurePosixPath, CocoShapes]]:
         """Each image's file name, with what is drawn on it."""

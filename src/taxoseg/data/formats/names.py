@@ -2,18 +2,23 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from taxoseg.errors import InputError
 from taxoseg.taxonomy import IGNORE, MAX_NODES, Taxonomy, Value, from_paths
+from taxoseg.taxonomy_file import parse_value
 
 _VOID = {"ignore", "ignored", "ignore_label"}
 _USUALLY_VOID = {"void", "unlabeled", "unlabelled"}
-_BACKGROUND = {"background", "bg"}
 
 
-def is_background(name: str) -> bool:
-    return name.strip("_").lower() in _BACKGROUND
+def hex_colour(colour: object) -> str | None:
+    """`[r, g, b]` or `#rrggbb` from an export. Anything else is passed over, since a colour is only for show."""
+    with suppress(InputError):
+        value = parse_value(str(colour))
+        return value if isinstance(value, str) else None
+    return None
 
 
 def exported_taxonomy(source: Path, names: Mapping[Value, str], groups: Mapping[Value, str] | None = None) -> Taxonomy:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from taxoseg.data.formats.coco import Categories, read_coco
 from taxoseg.data.formats.labelme import BACKGROUND, UNFILLED, LabelMeShapes, read_labelme
-from taxoseg.data.formats.names import exported_taxonomy, is_background
+from taxoseg.data.formats.names import exported_taxonomy
 from taxoseg.data.layouts.folders import entries
 from taxoseg.data.layouts.naming import place_of, split_named
 from taxoseg.data.layouts.pairing import Entry, Pairs, fold, left_out, pair, to_listing
@@ -16,7 +16,7 @@ from taxoseg.data.sample import Listing, Problem
 from taxoseg.errors import InputError, some
 from taxoseg.files import read_text
 from taxoseg.images import is_image
-from taxoseg.taxonomy import Value
+from taxoseg.taxonomy import Value, is_background
 
 _NOT_SHAPES = re.compile(r"captions|keypoints|panoptic|image_info")
 

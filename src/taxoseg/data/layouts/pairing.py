@@ -8,11 +8,13 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from taxoseg.data.layouts.naming import Place
+from taxoseg.data.layouts.naming import IMAGE_WORDS, MASK_WORDS, Place
 from taxoseg.data.sample import Annotation, Listing, Problem, Sample
 from taxoseg.errors import some
 
 Affix = tuple[str, str]
+# Any other leading word may be what tells two files apart, as in val1 and test1.
+_PREFIX = re.compile(rf"({IMAGE_WORDS}|{MASK_WORDS}|pred(iction)?)(?![^\W\d_])[\W_]*")
 
 
 class Entry(NamedTuple):
@@ -59,16 +61,11 @@ def pair(images: Sequence[Entry], masks: Sequence[Entry]) -> Pairs:
     pairs = _pair(images, masks)
     if all(fold(image.path.stem) == fold(mask.path.stem) for image, mask, _ in pairs.matched):
         return pairs
-    first = {entry: (image, mask) for image, mask, _ in pairs.matched for entry in (image, mask)}
-    taken = [[match[0] for match in pairs.matched], [match[1] for match in pairs.matched]]
-    for side, (some_images, some_masks) in enumerate(((taken[0], pairs.lone_masks), (pairs.lone_images, taken[1]))):
-        if min(len(some_images), len(some_masks)) == len(pairs.matched):
-            rivals = _pair(some_images, some_masks).matched
-            if len(rivals) == len(pairs.matched):
-                pairs.clashes.extend(
-                    [*first[match[0] if side == 0 else match[1]], match[1] if side == 0 else match[0]]
-                    for match in rivals
-                )
+    images, masks = [image for image, _, _ in pairs.matched], [mask for _, mask, _ in pairs.matched]
+    first = {entry: [image, mask] for image, mask in zip(images, masks) for entry in (image, mask)}
+    for sides in ((images, pairs.lone_masks), (pairs.lone_images, masks)):
+        if min(map(len, sides)) == len(images) and len(rivals := _pair(*sides).matched) == len(images):
+            pairs.clashes.extend([*first[a], b] if a in first else [*first[b], a] for a, b, _ in rivals)
     return pairs
 
 
@@ -77,7 +74,8 @@ def _pair(images: Sequence[Entry], masks: Sequence[Entry]) -> Pairs:
     stems = [[fold(entry.path.stem) for entry in side] for side in sides]
     enough = min(len(images), len(masks))
     best: tuple[int, list[list[Hashable]]] = (-1, [])
-    for scope in _SCOPES:
+    both_split = all(any(entry.place.split for entry in side) for side in sides)
+    for scope in _SCOPES[::2] if both_split else _SCOPES:  # never across two different splits
         scopes = [[scope(entry.place) for entry in side] for side in sides]
         for affixes in itertools.product(*map(_affixes, stems)):
             keys: list[list[Hashable]] = [
@@ -113,10 +111,10 @@ def _affixes(stems: Sequence[str]) -> list[Affix]:
     probe = stems[:: 1 + len(stems) // 200]
     for stem in probe:
         words = re.findall(r"[\W_]*(?:[^\W\d_]+|\d+)", stem)
-        for count in (1, 2, 3):
-            if any(letter.isalpha() for letter in "".join(words[-count:][:1])):
+        for count in range(1, min(len(words), 4)) if stem[-1].isalpha() else ():  # never a number, or the whole stem
+            if words[-count][-1].isalpha():
                 found["", "".join(words[-count:])] += 1
-        if lead := re.match(r"[^\W\d_]+[\W_]*", stem):
+        if lead := _PREFIX.match(stem):
             found[lead[0], ""] += 1
     return [("", ""), *(affix for affix, count in found.most_common(6) if count >= len(probe) / 4)]
 
@@ -130,6 +128,9 @@ def to_listing(layout: str, pairs: Pairs) -> Listing:
         other = (image.place.rest[0] if image.place.rest else "unsplit") if listing.divided else "train"
         split = image.place.split or mask.place.split or other
         listing.splits.setdefault(split, []).append(Sample(image.name, image.path, mask.path, annotation))
+    for image, mask, annotation in pairs.matched[:1]:
+        if annotation is None and fold(image.path.stem) != fold(mask.path.stem):
+            listing.notes.append(f"Files pair as {image.path.name} does with {mask.path.name}.")
     for split in listing.splits.keys() - {"train", "val", "test"}:
         listing.notes.append(f"{split!r} is not train, val or test, so it is used only by `eval --split`.")
     listing.problems += left_out([e.path for e in pairs.lone_images], "images have no mask")

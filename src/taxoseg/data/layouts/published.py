@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from taxoseg.data.formats.names import exported_taxonomy
+from taxoseg.data.formats.names import exported_taxonomy, hex_colour
 from taxoseg.data.layouts.folders import entries
 from taxoseg.data.layouts.naming import Place
 from taxoseg.data.layouts.pairing import Entry, pair, to_listing
@@ -101,7 +101,8 @@ def find_mapillary(root: Path, files: Sequence[Path]) -> Listing | None:
             names: dict[Value, str] = {
                 i: str(c["name"]) if c.get("evaluate", True) else IGNORE for i, c in enumerate(classes)
             }
-            listing.taxonomy = exported_taxonomy(config, names)
+            colours: dict[Value, str] = {i: rgb for i, c in enumerate(classes) if (rgb := hex_colour(c.get("color")))}
+            listing.taxonomy = exported_taxonomy(config, names).coloured(colours)
             listing.notes.append(f"Classes: from {config}")
             return listing
     return None

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from taxoseg.data.formats.class_lists import is_class_list, read_class_list
-from taxoseg.data.formats.names import exported_taxonomy, is_background, with_void
+from taxoseg.data.formats.names import exported_taxonomy, with_void
 from taxoseg.data.formats.yolo import YoloShapes, read_polygons
 from taxoseg.data.layouts.folders import entries
 from taxoseg.data.layouts.naming import Place, split_named
@@ -16,7 +16,7 @@ from taxoseg.data.sample import Listing, Problem
 from taxoseg.errors import InputError, some
 from taxoseg.files import read_text, read_yaml, walk
 from taxoseg.images import is_image
-from taxoseg.taxonomy import IGNORE, MAX_NODES, Value
+from taxoseg.taxonomy import IGNORE, MAX_NODES, Value, is_background
 from taxoseg.taxonomy_file import parse_value
 
 

@@ -5,7 +5,7 @@ function drawMatrix(id, { nodes, cells }, offDiagonal, describe) {
   const named = count <= 160;
   const margin = named ? 96 : 1;
   const room = (canvas.parentElement.clientWidth - margin - 2) / Math.max(count, 1);
-  const cell = named ? Math.min(Math.max(Math.floor(room), 9), 34) : Math.max(room, 1);
+  const cell = named ? Math.min(Math.max(Math.floor(room), 8), 34) : Math.max(room, 1);
   const side = Math.ceil(margin + count * cell + 2);
   const zoom = named ? 2 : 1;
   canvas.width = canvas.height = side * zoom;
