@@ -1,7 +1,7 @@
 """What the class tree is worth to the default model: python benchmarks/tree.py PART DATA OUT
 
-DATA holds camvid/ and camvid32/. PART is one of tune, methods, cheap-labels and suggested. Finished runs
-in OUT are kept. These are measures of accuracy, not of time: the frozen backbone gives the same maps in
+DATA holds camvid/ and camvid32/. PART is any of tune, methods, cheap-labels and suggested, with commas.
+Finished runs in OUT are kept. These are measures of accuracy, not of time: the frozen backbone gives the same maps in
 every run, so they are computed once for all.
 """
 
@@ -15,7 +15,7 @@ import taxoseg
 from taxoseg.nn.backbone import Backbone
 
 SEEDS = 3
-SETTINGS = {"steps": 700, "frozen": True}
+SETTINGS = {"steps": 600, "frozen": True}
 
 
 def share_features():
@@ -71,13 +71,13 @@ class Bench:
         self.row("flat", split="val", seeds=1, method="flat")
         for weight in (1, 4):
             self.row(f"tree-{weight}", split="val", seeds=1, method="tree", tree_weight=weight)
-        self.row("hsnet", split="val", seeds=1, method="hsnet")
+        for method in ("hsnet", "dependency"):
+            self.row(method, split="val", seeds=1, method=method)
 
     def methods(self):
         self.row("flat", method="flat")
         self.row("tree-1", method="tree")
         self.row("tree-shuffled", method="tree", shuffle_tree=True)
-        self.row("hsnet", method="hsnet")
 
     def cheap_labels(self):
         few = self.out / "one-in-twenty"
