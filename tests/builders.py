@@ -3,19 +3,23 @@
 import numpy as np
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
+from taxoseg.card import Architecture, Card, Framing, Tree
 from taxoseg.config import Source, build_settings
 from taxoseg.data.dataset import open_dataset
 from taxoseg.data.layouts import list_samples
+from taxoseg.images import Bands
 from taxoseg.nn.hardware import choose_hardware
+from taxoseg.taxonomy import Taxonomy
 from taxoseg.training.budget import Budget
 from taxoseg.training.loader import Batch
 from taxoseg.training.method import Setup
 from taxoseg.training.objective import Objective
 from taxoseg.training.prepare import prepare
-from taxoseg.training.sources import open_sources
 
 QUICK = {"model": "test_resnet/light", "weights": "random", "steps": 2, "size": 64, "batch_size": 2, "width": 32}
+FROZEN = {**QUICK, "model": "test_vit/light", "frozen": True}
 
 # Siblings don't have consecutive ids, and `sky` lies above the other classes.
 TAXONOMY = """
@@ -90,9 +94,8 @@ def messages(summary, severity):
 def objective_for(data, **changes):
     """An untrained objective in fp32, made the way a run makes it."""
     settings = build_settings(None, {**QUICK, "data": [Source(str(data))], **changes})
-    hardware, opened = choose_hardware("cpu", "fp32"), open_sources(settings.data, None, None)
-    torch.manual_seed(0)
-    settings, network, _ = prepare(settings, opened, hardware, Budget(None, 0))
+    hardware = choose_hardware("cpu", "fp32")
+    settings, network, _, opened = prepare(settings, hardware, Budget(None, 0))
     return Objective(Setup(opened.taxonomy, network, settings), hardware), settings
 
 
@@ -103,3 +106,21 @@ def batch_of(count=2):
     labels[:, :20, :20] = -1
     labels[:, -16:] = -2
     return Batch(pixels, labels, [])
+
+
+def assert_same_weights(a, b):
+    torch.testing.assert_close(load_file(a / "model.safetensors"), load_file(b / "model.safetensors"), rtol=0, atol=0)
+
+
+class Pooling:
+    """An engine that answers from each 4x4 cell alone, so that no window can change its answer."""
+
+    def __init__(self, classes=3, **framing):
+        tree = Tree.of(Taxonomy.flat({i: str(i) for i in range(classes)}))
+        self.graph = None
+        self.card, self.seen = Card(tree, Architecture("", "", 0, 0), Bands(), Framing(**framing)), []
+        self.weights = np.random.default_rng(0).normal(size=(3, classes)).astype(np.float32) / 50
+
+    def logits(self, pixels):
+        self.seen.append(pixels.shape[:2])
+        return pixels.reshape(len(pixels) // 4, 4, -1, 4, 3).mean((1, 3), dtype=np.float32) @ self.weights

@@ -31,7 +31,7 @@ def test_eval_predict_and_score_print_their_results(run, data, tmp_path, capsys)
     assert "\nvehicle " in table
     assert "\n  bus " in table
     cli("predict", run, data / "images" / "test", data / "images" / "val" / "val0.png", "--out", tmp_path)
-    assert "4 masks" in capsys.readouterr().out
+    assert "4 files" in capsys.readouterr().out
     cli("score", tmp_path, data)
     assert table.startswith(capsys.readouterr().out + "\n--max-error")
 

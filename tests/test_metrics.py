@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 from torchmetrics.functional.classification import multiclass_jaccard_index
 
-from taxoseg.infer.upsample import argmax_resized, resize_maps
+from taxoseg.infer.upsample import argmax_resized, axis, resize_maps
 from taxoseg.metrics import Confusion
 from taxoseg.taxonomy import Taxonomy
 
@@ -48,5 +48,7 @@ def test_the_sparse_argmax_equals_resizing_everything(h, w, height, width, class
     logits = np.random.default_rng(h).normal(size=(h, w, classes)).astype(np.float32).cumsum(1)
     full = F.interpolate(torch.tensor(logits).permute(2, 0, 1)[None], (height, width), mode="bilinear")[0].numpy()
     assert np.allclose(resize_maps(logits, (height, width)), full.transpose(1, 2, 0), atol=1e-3)
-    chosen = np.take_along_axis(full, argmax_resized(logits, (height, width))[None].astype(int), 0)[0]
+    chosen = np.take_along_axis(
+        full, argmax_resized(logits, *map(axis, logits.shape, (height, width)))[None].astype(int), 0
+    )[0]
     assert np.allclose(chosen, full.max(0), atol=1e-3)

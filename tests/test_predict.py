@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from builders import QUICK, TAXONOMY, add_pair, blocks, blocks_set, photo, save, write
+from builders import QUICK, TAXONOMY, Pooling, add_pair, blocks, blocks_set, photo, save, write
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -13,10 +13,7 @@ from torchmetrics.classification import MulticlassJaccardIndex
 
 import taxoseg
 from taxoseg import InputError
-from taxoseg.card import Architecture, Card, Framing, Tree
-from taxoseg.images import Bands
 from taxoseg.infer.model import Model
-from taxoseg.taxonomy import Taxonomy
 
 
 @pytest.mark.parametrize("tta", [False, True])
@@ -144,20 +141,6 @@ def test_damaged_foreign_and_newer_models_are_refused(run, tmp_path):
             taxoseg.load(path)
     with pytest.raises(InputError, match="damaged"):
         taxoseg.load(write(path, source.read_bytes()[:-100]))
-
-
-class Pooling:
-    """An engine that answers from each 4x4 cell alone, so that no window can change its answer."""
-
-    def __init__(self, classes=3, **framing):
-        tree = Tree.of(Taxonomy.flat({i: str(i) for i in range(classes)}))
-        self.graph = None
-        self.card, self.seen = Card(tree, Architecture("", "", 0, 0), Bands(), Framing(**framing)), []
-        self.weights = np.random.default_rng(0).normal(size=(3, classes)).astype(np.float32) / 50
-
-    def logits(self, pixels):
-        self.seen.append(pixels.shape[:2])
-        return pixels.reshape(len(pixels) // 4, 4, -1, 4, 3).mean((1, 3), dtype=np.float32) @ self.weights
 
 
 def test_sliding_windows_cover_the_image_and_leave_no_seams():

@@ -6,24 +6,20 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from builders import QUICK, TAXONOMY, add_pair, blocks, blocks_set, read, write
+from builders import FROZEN, QUICK, TAXONOMY, add_pair, assert_same_weights, blocks, blocks_set, read, write
 from safetensors.torch import load_file
 
 import taxoseg
 from taxoseg import InputError
-from taxoseg.training import clock, store
+from taxoseg.config import Settings
+from taxoseg.training import clock
 from taxoseg.training.budget import Budget
+from taxoseg.training.checkpoint import Progress
 from taxoseg.training.sampling import varied_order
-
-FROZEN = {**QUICK, "model": "test_vit/light", "frozen": True}
 
 
 def config_of(run):
     return yaml.safe_load((run / "config.yaml").read_text())
-
-
-def assert_same_weights(a, b):
-    torch.testing.assert_close(load_file(a / "model.safetensors"), load_file(b / "model.safetensors"), rtol=0, atol=0)
 
 
 def test_a_run_learns_and_its_metrics_are_those_of_eval(run, data):
@@ -51,13 +47,12 @@ def test_the_config_repeats_the_run(data, tmp_path, settings, length):
 
 
 @pytest.mark.parametrize("settings", [QUICK, FROZEN], ids=["trained", "frozen"])
-def test_a_cache_on_disk_gives_the_same_run(data, tmp_path, monkeypatch, settings):
+def test_a_cache_on_disk_gives_the_same_run(data, tmp_path, settings):
     taxoseg.train(data, tmp_path / "a", **settings)
-    monkeypatch.setattr(store, "MEMORY_BYTES", 0)
-    taxoseg.train(data, tmp_path / "b", **settings)
+    taxoseg.train(data, tmp_path / "b", **settings, memory_gb=0)
     assert_same_weights(tmp_path / "a", tmp_path / "b")
     if settings is QUICK:  # and so does none at all
-        taxoseg.train(data, tmp_path / "c", **settings, cache_gb=0)
+        taxoseg.train(data, tmp_path / "c", **settings, memory_gb=0, cache_gb=0)
         assert_same_weights(tmp_path / "a", tmp_path / "c")
 
 
@@ -65,7 +60,7 @@ def test_a_cache_on_disk_gives_the_same_run(data, tmp_path, monkeypatch, setting
 def test_a_timed_schedule_completes_on_time_whatever_the_speed(monkeypatch, first, later):
     now, progress = [0.0], []
     monkeypatch.setattr(clock.time, "monotonic", lambda: now[0])
-    timed = clock.Clock(None, deadline=60)
+    timed = clock.Clock(Settings(minutes=1), noted := Progress({}), deadline=60)
     for leg in timed.legs():
         for step in leg:
             progress.append(step)
@@ -73,8 +68,9 @@ def test_a_timed_schedule_completes_on_time_whatever_the_speed(monkeypatch, firs
     assert 60 - 2 * later - 0.1 < now[0] <= 60.001
     assert progress == sorted(progress)
     assert progress[-1] > 0.9
-    assert timed.total == len(progress)
-    assert [step for leg in clock.Clock(timed.total, timed.pace).legs() for step in leg] == progress
+    repeated = Settings(steps=len(progress), pace=tuple(noted.pace))
+    for done in (0, len(progress) // 3):
+        assert [s for leg in clock.Clock(repeated, Progress({}, done), None).legs() for s in leg] == progress[done:]
 
 
 @pytest.mark.parametrize(("name", "flips"), [("Left-arm", False), ("r_eye", False), ("upright piano", True)])

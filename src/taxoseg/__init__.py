@@ -2,9 +2,24 @@
 
 import os
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # before the hub's client, which reads it once, is imported
+# Before the hub's client and ONNX Runtime, which read these once, are imported.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from taxoseg.api import ablate, demo, evaluate, inspect, load, predict, score, suggest, train
-from taxoseg.errors import InputError
+from taxoseg.api import ablate, clear_cache, demo, evaluate, export, inspect, load, predict, score, suggest, train
+from taxoseg.errors import InputError, RunError
 
-__all__ = ["InputError", "ablate", "demo", "evaluate", "inspect", "load", "predict", "score", "suggest", "train"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "ablate",
+    "clear_cache",
+    "demo",
+    "evaluate",
+    "export",
+    "inspect",
+    "load",
+    "predict",
+    "score",
+    "suggest",
+    "train",
+]

@@ -3,10 +3,11 @@
 Their docstrings are also the command line's help.
 """
 
+import functools
 import itertools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,10 +64,14 @@ def train(
     batch_size: int | None = None,
     config: File | None = None,
     from_: File | None = None,
+    teacher: File | None = None,
+    unlabelled: Files = (),
     taxonomy: File | None = None,
     images: File | None = None,
     masks: File | None = None,
     device: str | None = None,
+    devices: int = 1,
+    resume: bool = False,
     overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -75,44 +80,48 @@ def train(
     Args:
         data: One or more data sets: folders of images and labels, Ultralytics .yaml or COCO .json files.
         out: The folder for the run.
-        model: default, or BACKBONE/HEAD: any timm backbone, with light, psp, ccnet or fcn.
+        model: default, fast, accurate, or BACKBONE/HEAD: any timm backbone, with light, psp, ccnet or fcn.
         method: One or more of flat, hsnet, dependency and tree, with commas between them.
         steps: Train for this many steps.
         minutes: Fit the whole run into this time.
         seed: Seeds the weights, the crops and the augmentation.
         size: Scale images to about SIZE x SIZE pixels, or keep them native.
-        batch_size: Crops in each step.
+        batch_size: Crops in each step, over all devices together.
         config: A file of settings, such as a run's config.yaml, or the name of a recipe.
         from_: A trained model to start from. Its classes may differ.
+        teacher: A stronger model, whose probabilities are learnt beside the labels.
+        unlabelled: A folder of images for the teacher to label. May be repeated.
         taxonomy: A taxonomy file, or the name of a built-in one.
         images: A folder of images, in place of DATA.
         masks: The folder of their masks.
         device: auto, cpu, cuda, cuda:N or mps.
+        devices: Train in this many processes, one for each GPU.
+        resume: Go on with the run in the folder, or start it if there is none.
         overwrite: Replace a run that is already in the folder.
     """
-    started = time.monotonic()
-    from taxoseg.training.folder import check_free
+    arguments, started = dict(locals()), time.monotonic()
+    from taxoseg.launch import launch, must_launch, own_team
+    from taxoseg.training.start import start
 
     if out is None:
         raise InputError("Say where the run goes, for example with `--out runs/first`.")
+    if resume and overwrite:
+        raise InputError("Give --resume or --overwrite, not both.")
+    if must_launch(devices):
+        return launch("train", arguments, devices)
     named: dict[str, Any] = {"model": model, "method": method, "steps": steps, "minutes": minutes, "seed": seed}
-    named |= {"size": size, "batch_size": batch_size, "device": device, "from": from_}
-    resolved = _settings(config, settings, named, _listed(data), images, masks, taxonomy)
-    check_free(Path(out), overwrite)
-    from taxoseg.training.run import run
+    named |= {"size": size, "batch_size": batch_size, "device": device, "from": from_, "teacher": teacher}
+    named["unlabelled"] = _listed(unlabelled) or None
+    request = functools.partial(_settings, config, settings, named, _listed(data), (images, masks, taxonomy))
+    with own_team() as team:
+        return start(request, Path(out), overwrite, resume, started, team)
 
-    return run(resolved, Path(out), started)
 
+def load(model: File, device: str = "auto", engine: str = "auto", precision: str = "auto") -> "Model":
+    """Open a run folder, its model.safetensors or an exported .onnx. It needs no other file and no network."""
+    from taxoseg.loading import open_model
 
-def load(model: File, device: str = "auto") -> "Model":
-    """Open a run folder or its model.safetensors. It needs no other file and no network."""
-    from taxoseg.card import model_file
-
-    path = model_file(Path(model))
-    from taxoseg.infer.model import Model
-    from taxoseg.nn.store import open_engine
-
-    return Model(open_engine(path, device))
+    return open_model(Path(model), device, engine, precision)
 
 
 def evaluate(
@@ -127,11 +136,14 @@ def evaluate(
     images: File | None = None,
     masks: File | None = None,
     device: str = "auto",
+    devices: int = 1,
+    engine: str = "auto",
+    precision: str = "auto",
 ) -> dict[str, Any]:
     """Score a model on labelled data, at every level of the tree.
 
     Args:
-        model: A run folder, or its model.safetensors.
+        model: A run folder, its model.safetensors or an exported .onnx.
         data: A folder of images and labels, an Ultralytics .yaml or a COCO .json.
         split: The split to score. By default val, or all the images if there are no splits.
         tta: Average over several scales, each plain and mirrored.
@@ -141,22 +153,32 @@ def evaluate(
         images: A folder of images, in place of DATA.
         masks: The folder of their masks.
         device: auto, cpu, cuda, cuda:N or mps.
+        devices: Share the images among this many processes, one for each GPU.
+        engine: For an export: openvino or onnxruntime. By default the fastest that is installed.
+        precision: auto, which is bf16 where the hardware has it, or fp32.
     """
+    arguments = dict(locals())
+    from taxoseg.card import MODEL_FILE, model_file
     from taxoseg.infer.evaluation import Evaluation, examples_to_score
+    from taxoseg.launch import launch, must_launch, own_team
 
     if compare and not report:
         raise InputError("Models are compared in a report. Add `--report FILE.html`.")
-    loaded = _loaded(model, device)
-    examples = examples_to_score(loaded, _source(data, images, masks, taxonomy), split)
-    if not report:
-        return Evaluation(loaded, examples, tta).scores()
-    from taxoseg.card import MODEL_FILE, model_file
-    from taxoseg.report.evaluate import evaluate_with_report
+    file = model_file(Path(model), exports=True) if isinstance(model, str | os.PathLike) else None
+    if must_launch(devices):
+        if not file:
+            raise InputError("Each process loads the model for itself. Give its path.")
+        return launch("evaluate", arguments, devices)
+    with own_team() as team:
+        loaded = _loaded(model, device, engine, precision)
+        examples = examples_to_score(loaded, _source(data, images, masks, taxonomy), split)
+        if not report:
+            return Evaluation(loaded, examples, tta, team=team).scores()
+        from taxoseg.report.evaluate import evaluate_with_report
 
-    file = model_file(Path(model)) if isinstance(model, str | os.PathLike) else None
-    run = file.parent if file and file.name == MODEL_FILE else None
-    others = {os.fspath(other): load(other, device) for other in _listed(compare)}
-    return evaluate_with_report(loaded, examples, tta, Path(report), run, others)
+        run = file.parent if file and file.name == MODEL_FILE else None
+        others = {os.fspath(other): load(other, device, precision=precision) for other in _listed(compare)}
+        return evaluate_with_report(loaded, examples, tta, Path(report), run, others, team)
 
 
 def score(
@@ -193,27 +215,66 @@ def predict(
     confidence: bool = False,
     tta: bool = False,
     submission: bool = False,
+    tile: bool = False,
     device: str = "auto",
+    engine: str = "auto",
+    precision: str = "auto",
 ) -> list[Path]:
-    """Write a mask and an overlay for each image.
+    """Write a mask and an overlay for each image or GeoTIFF, and an overlay for each video.
 
     Args:
-        model: A run folder, or its model.safetensors.
-        inputs: Image files, or folders of them.
+        model: A run folder, its model.safetensors or an exported .onnx.
+        inputs: Files, or folders of them.
         out: The folder for masks/, overlays/ and classes.json.
         level: Answer on this level of the tree, where 1 is the top.
         max_error: Answer with a group, or unknown, wherever that keeps the share of wrong pixels under this.
         confidence: Also write each pixel's probability, from 0 to 255, to confidence/.
         tta: Average over several scales, each plain and mirrored.
         submission: Also write submission/, with label ids for Cityscapes' test server.
+        tile: Keep the scale of the training images, and cut larger ones into windows, as is done for any GeoTIFF.
         device: auto, cpu, cuda, cuda:N or mps.
+        engine: For an export: openvino or onnxruntime. By default the fastest that is installed.
+        precision: auto, which is bf16 where the hardware has it, or fp32.
     """
-    from taxoseg.infer.batch import Wanted, name_inputs, predict_files
+    from taxoseg.infer.batch import predict_files
+    from taxoseg.infer.outputs import Wanted, name_inputs
 
     named = name_inputs([Path(path) for path in _listed(inputs)], Path(out))
-    return predict_files(
-        _loaded(model, device), named, Path(out), Wanted(level, max_error, confidence, tta, submission)
-    )
+    wanted = Wanted(level, max_error, confidence, tta, submission, tile)
+    return predict_files(_loaded(model, device, engine, precision), named, Path(out), wanted)
+
+
+def export(
+    model: File,
+    out: File,
+    *,
+    int8: File | None = None,
+    taxonomy: File | None = None,
+    images: File | None = None,
+    masks: File | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write one ONNX file that takes raw pixels at any size, once it has been checked against PyTorch.
+
+    Args:
+        model: A run folder, or its model.safetensors.
+        out: The new .onnx file.
+        int8: Quantise, calibrated on this data set's training images, and score the cost on its validation images.
+        taxonomy: A taxonomy file, or the name of a built-in one.
+        images: A folder of images, in place of the data for --int8.
+        masks: The folder of their masks.
+        overwrite: Replace the file if it exists.
+    """
+    from taxoseg.card import is_export, model_file
+
+    if not is_export(Path(out)):
+        raise InputError(f"The export is an ONNX file, so {out} should end in .onnx.")
+    if not overwrite:
+        _check_new(out)
+    path = model_file(Path(model))
+    from taxoseg.deploy.export import export_model
+
+    return export_model(path, Path(out), _source(int8, images, masks, taxonomy) if int8 or images or masks else None)
 
 
 def suggest(
@@ -263,6 +324,7 @@ def ablate(
     taxonomy: File | None = None,
     images: File | None = None,
     masks: File | None = None,
+    devices: int = 1,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train every row of a study over several seeds, and tabulate the scores. Run it again to go on.
@@ -280,12 +342,26 @@ def ablate(
         taxonomy: A taxonomy file, or the name of a built-in one.
         images: A folder of images, in place of DATA.
         masks: The folder of their masks.
+        devices: Train each run in this many processes, one for each GPU.
     """
+    arguments = dict(locals())
+    from taxoseg.launch import launch, must_launch, own_team
+
     named = {"model": model, "steps": steps, "minutes": minutes}
-    base = _settings(config, settings, named, [data] if data else [], images, masks, taxonomy)
+    base = _settings(config, settings, named, [data] if data else [], (images, masks, taxonomy))
+    if must_launch(devices):
+        return launch("ablate", arguments, devices)
     from taxoseg.training.studies import run_study
 
-    return run_study(Path(study), base, Path(out), seeds, split)
+    with own_team() as team:
+        return run_study(Path(study), base, Path(out), seeds, split, team)
+
+
+def clear_cache() -> int:
+    """Remove the notes that are kept on checked files, and give the bytes freed."""
+    from taxoseg.data import survey
+
+    return survey.clear_cache()
 
 
 def demo(out: File | None = None, *, overwrite: bool = False, **settings: Any) -> dict[str, Any]:
@@ -329,15 +405,20 @@ def _source(*parts: File | None) -> "Source":
 
 
 def _settings(
-    config: File | None, others: dict[str, Any], named: dict[str, Any], data: Sequence[File], *parts: File | None
+    config: File | None,
+    others: dict[str, Any],
+    named: dict[str, Any],
+    data: Sequence[File],
+    parts: Sequence[File | None],
+    stored: Mapping[str, Any] | None = None,
 ) -> "Settings":
     """`parts` are the images, the masks and the taxonomy. A named argument that is None was not given."""
     from taxoseg.config import build_settings
 
     sources = [_source(path, *parts) for path in data] or ([_source(None, *parts)] if any(parts[:2]) else None)
     changes = others | {key: value for key, value in (named | {"data": sources}).items() if value is not None}
-    return build_settings(Path(config) if config else None, changes, os.fspath(parts[2]) if parts[2] else None)
+    return build_settings(Path(config) if config else None, changes, os.fspath(parts[2]) if parts[2] else None, stored)
 
 
-def _loaded(model: "File | Model", device: str) -> "Model":
-    return load(model, device) if isinstance(model, str | os.PathLike) else model
+def _loaded(model: "File | Model", *how: str) -> "Model":
+    return load(model, *how) if isinstance(model, str | os.PathLike) else model

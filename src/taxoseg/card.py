@@ -44,6 +44,15 @@ class Framing(msgspec.Struct, frozen=True):
     multiple: int = 16  # of which the sides must be
     tta_zooms: tuple[float, ...] = (0.75, 1, 1.25)
     mirror: bool = True  # whether a mirrored image has the same classes
+    usual: tuple[int, int] | None = None  # the shape of a typical training image, before it was scaled
+
+    def at_training_scale(self, height: int, width: int) -> Self:
+        """The framing for an image that shows more ground, or less, than the training images did."""
+        ratio = self.size and math.sqrt(height * width / math.prod(self.usual or (self.size, self.size)))
+        if not ratio or 0.9 < ratio < 1.1:
+            return self
+        size = max(round(self.size * ratio), 1)
+        return msgspec.structs.replace(self, size=size, window=self.window or (self.size, self.size))
 
     def shape(self, height: int, width: int, zoom: float = 1) -> tuple[int, int]:
         scale = zoom * (self.size / math.sqrt(height * width) if self.size else 1)
@@ -94,7 +103,7 @@ class Card(msgspec.Struct, frozen=True):
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str] | None, path: Path) -> Self:
         if not metadata or not {"format_version", "taxonomy"} <= metadata.keys():
-            raise InputError(f"{path} is not a taxoseg model. Give a run folder or its {MODEL_FILE}.")
+            raise InputError(f"{path} is not a taxoseg model. Give a run folder, its {MODEL_FILE} or an export.")
         if metadata["format_version"] != str(FORMAT_VERSION):
             raise InputError(
                 f"{path} has format version {metadata['format_version']}, and this release reads "
@@ -104,11 +113,23 @@ class Card(msgspec.Struct, frozen=True):
             parts = {key: json.loads(metadata[key]) for key in cls.__struct_fields__ if key in metadata}
             return msgspec.convert(parts, cls)
         except (ValueError, msgspec.ValidationError) as error:
-            raise InputError(f"{path} is damaged ({error}). Copy it again from its source.") from None
+            raise damaged(path, error) from None
 
 
-def model_file(model: str | Path) -> Path:
+def damaged(path: Path, error: object) -> InputError:
+    cause = " ".join(str(error).split())[:200]
+    return InputError(f"{path} is damaged, or was not written by taxoseg ({cause}). Copy it again from its source.")
+
+
+def is_export(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def model_file(model: str | Path, exports: bool = False) -> Path:
+    """`exports`: whether an ONNX file will do."""
     path = Path(model) / MODEL_FILE if Path(model).is_dir() else Path(model)
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give the folder of a finished run, or its {MODEL_FILE}.")
+    if is_export(path) and not exports:
+        raise InputError(f"{path} is an export, which can only predict. Give the run that it was made from.")
     return path

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from cyclopts import App, CycloptsError, Parameter
 
 from taxoseg import api
-from taxoseg.errors import InputError, hint
+from taxoseg.errors import InputError, RunError, hint
+from taxoseg.team import launched_rank
 
 app = App(
     name="taxoseg",
@@ -18,6 +19,7 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 
 _POSITIONAL = {"data", "model", "inputs", "predictions", "study"}
@@ -49,7 +51,8 @@ def _command(name: str, verb: Callable[..., Any], show: Callable[[Any], str], as
         wants_json = options.pop("json", False)
         settings = dict(map(_setting, options.pop("set", ())))
         result = verb(*args, **(settings | options))
-        print(json.dumps(result, indent=2) if wants_json else show(result))
+        if not launched_rank():
+            print(json.dumps(result, indent=2) if wants_json else show(result))
         if verb is api.inspect and any(problem["severity"] == "error" for problem in result["problems"]):
             raise InputError("The data has faults that stop training. They are listed with its problems.")
 
@@ -68,7 +71,7 @@ def _setting(text: str) -> tuple[str, object]:
         raise InputError(f"There is no setting {name!r} to --set. {hint(name, known)}")
     if not equals:
         raise InputError(f"--set takes a setting as NAME=VALUE, such as lr=0.001, not {text!r}.")
-    listed = value.startswith("[") or ("," in value and name not in ("weights", "from"))
+    listed = value.startswith("[") or ("," in value and name not in ("weights", "from", "teacher"))
     return name.strip(), [item.strip() for item in value.strip("[]").split(",")] if listed else value
 
 
@@ -96,16 +99,22 @@ def _study(result: dict[str, Any]) -> str:
     return study_markdown(result)
 
 
+def _export(result: dict[str, Any]) -> str:
+    from taxoseg.report.tables import export_text
+
+    return export_text(result)
+
+
 _command("demo", api.demo, _scores)
 _command("inspect", api.inspect, _summary)
 _command("train", api.train, _scores)
 _command("eval", api.evaluate, _scores)
 _command("score", api.score, _scores)
-_command("predict", api.predict, lambda masks: f"Wrote {len(masks)} masks, each with an overlay.", as_json=False)
-
-
+_command("predict", api.predict, lambda masks: f"Parsed {len(masks)} files.", as_json=False)
+_command("export", api.export, _export)
 _command("suggest", api.suggest, _tree, as_json=False)
 _command("ablate", api.ablate, _study)
+_command("clear-cache", api.clear_cache, lambda size: f"Freed {size / 1e6:.1f} MB.", as_json=False)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -116,3 +125,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (InputError, CycloptsError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except RunError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt as stop:
+        sys.exit(str(stop) or "Stopped.")

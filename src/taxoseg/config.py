@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from taxoseg.errors import InputError, hint
-from taxoseg.files import Null, file_or_builtin, read_yaml
+from taxoseg.files import Null, builtin_names, file_or_builtin, read_yaml
 
 METHODS = ("flat", "hsnet", "dependency", "tree")
 LEGS = 24  # that a timed schedule is cut into
@@ -36,6 +36,11 @@ class Source(Section, frozen=True):
 
     def __str__(self) -> str:
         return self.path or self.masks or ""
+
+    def absolute(self) -> "Source":
+        paths = {key: path and _absolute(path) for key, path in msgspec.structs.asdict(self).items()}
+        built_in = self.taxonomy in builtin_names("taxonomies") and not Path(self.taxonomy or "").is_file()
+        return Source(**paths | ({"taxonomy": self.taxonomy} if built_in else {}))
 
 
 class HSNet(Section, frozen=True):
@@ -82,6 +87,10 @@ class Settings(Section, frozen=True):
     output_stride: Literal[8, 16, 32] | None = None
     frozen: bool | None = None
 
+    teacher: str | None = None
+    teacher_weight: Weight = 1
+    unlabelled: tuple[str, ...] = ()
+
     method: tuple[str, ...] | None = None
     shuffle_tree: bool = False
     tree_weight: Weight = 1
@@ -114,10 +123,20 @@ class Settings(Section, frozen=True):
     power: Weight = 1
     jaccard: Weight = 2
     loss_stride: Count | None = None
+    ema: Annotated[float, Meta(ge=0, lt=1)] = 0
+    norm: Literal["auto", "local", "synced", "frozen"] = "auto"
+
+    validations: Count | None = None
+    val_images: Annotated[int, Meta(ge=0)] | None = None
+    patience: Count | None = None
 
     device: str = "auto"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
+    accumulate: Count = 1
+    recompute: bool = False
+    memory_gb: Weight = 1.5
     cache_gb: Weight = 16
+    checkpoint_minutes: Weight = 2
 
     def __post_init__(self) -> None:
         for name in self.method or ():
@@ -127,6 +146,10 @@ class Settings(Section, frozen=True):
             raise ValueError("Give `steps` or `minutes`, not both.")
         if self.pace is not None and sum(self.pace) != self.steps:
             raise ValueError("`pace` must add up to `steps`. Remove `pace` for an even schedule.")
+        if self.unlabelled and not self.teacher:
+            raise ValueError("Unlabelled images need a model to label them. Add --teacher.")
+        if self.patience and self.val_images == 0:
+            raise ValueError("`patience` needs images to validate on, and `val_images` is 0.")
         if self.zoom and self.zoom[0] > self.zoom[1]:
             raise ValueError("`zoom` is the smallest factor, then the largest.")
 
@@ -138,11 +161,35 @@ class Settings(Section, frozen=True):
     def uses(self, method: str) -> bool:
         return method in (self.method or ())
 
+    def plain(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self))
 
-def build_settings(config: str | Path | None, changes: Mapping[str, Any], taxonomy: str | None = None) -> Settings:
+    def absolute(self) -> "Settings":
+        """Settings that mean the same from any working directory."""
+        return msgspec.structs.replace(
+            self,
+            data=tuple(source.absolute() for source in self.data),
+            unlabelled=tuple(map(_absolute, self.unlabelled)),
+            teacher=self.teacher and _absolute(self.teacher),
+            from_=self.from_ and _absolute(self.from_),
+            weights=self.weights if self.weights in ("pretrained", "random") else _absolute(self.weights),
+        )
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).absolute())
+
+
+def build_settings(
+    config: str | Path | None,
+    changes: Mapping[str, Any],
+    taxonomy: str | None = None,
+    stored: Mapping[str, Any] | None = None,
+) -> Settings:
     """Start from a config file or a recipe, if any, and apply `changes`, whose keys may be dotted.
 
-    `taxonomy` is for every data set, wherever they were named.
+    `taxonomy` is for every data set, wherever they were named. `stored` are the settings of a run that is
+    resumed, which hold wherever nothing is given.
     """
     values: dict[str, Any] = {}
     where = ""
@@ -157,9 +204,16 @@ def build_settings(config: str | Path | None, changes: Mapping[str, Any], taxono
         for key in ("steps", "minutes", "pace"):
             values.pop(key, None)
     if changes.keys() & {"data", "minutes"} and "data" in values:  # these were fitted to the old data and time
-        for key in ("views", "most_images"):
+        for key in ("views", "most_images", "val_images"):
             values.pop(key, None)
     _merge(values, changes)
+    if stored:
+        lengths = ("steps", "minutes", "pace") if values.keys() & {"steps", "minutes"} else ()
+        given, values = values, {}
+        _merge(values, {key: value for key, value in stored.items() if key not in lengths})
+        _merge(values, given)
+    if isinstance(values.get("unlabelled"), str):
+        values["unlabelled"] = [values["unlabelled"]]
     if isinstance(values.get("method"), str):
         values["method"] = [name.strip() for name in values["method"].split(",")]
     try:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Self, TypeVar
 
 from rich.console import Console
@@ -20,6 +21,15 @@ def warn(message: str) -> None:
     _console.print(f"Warning: {message}", style="yellow", soft_wrap=True)
 
 
+@contextmanager
+def silenced(quiet: bool) -> Iterator[None]:
+    before, _console.quiet = _console.quiet, quiet
+    try:
+        yield
+    finally:
+        _console.quiet = before
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}:{rest:02d}"
@@ -28,8 +38,8 @@ def duration(seconds: float) -> str:
 class Bar:
     """A progress bar with the time left. In a log file it becomes an occasional line."""
 
-    def __init__(self, title: str, total: int) -> None:
-        self._drawn = _console.is_terminal or _console.is_jupyter
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
+        self._drawn = (_console.is_terminal or _console.is_jupyter) and not _console.quiet
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -41,7 +51,7 @@ class Bar:
         )
         self._id = self._progress.add_task(title, total=total, note="")
         self._began = self._logged = time.monotonic()
-        self._done, self._total, self._note = 0, total, ""
+        self._first, self._done, self._total, self._note = done, done, total, ""
 
     def __enter__(self) -> Self:
         if self._drawn:
@@ -59,7 +69,8 @@ class Bar:
         """The time left is worked out here, since rich forgets the speed whenever the total is revised."""
         now, self._done = time.monotonic(), self._done + 1
         total = max(self._total, self._done)
-        note = f"{duration((now - self._began) * (total / self._done - 1))} left  {self._note}".rstrip()
+        left = (now - self._began) * (total - self._done) / (self._done - self._first)
+        note = f"{duration(left)} left  {self._note}".rstrip()
         self._progress.update(self._id, completed=self._done, total=total, note=note)
         if not self._drawn and now - self._logged > _LOG_EVERY:
             self._logged = now

@@ -1,11 +1,37 @@
-"""Faults in what the user gave us."""
+"""Faults that end in a message, and not in a traceback."""
 
 import difflib
+import errno
+import importlib
 from collections.abc import Iterable
+from typing import Any
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(ValueError):
     """A fault that the user can mend. The message names the file, the cause and the mend."""
+
+
+class RunError(RuntimeError):
+    """The input was sound, but the work could not be done: the disk is full, say, or a process has died."""
+
+
+class LostContact(RunError):
+    def __init__(self) -> None:
+        super().__init__("Another process of this run has stopped. Its own message, if it left one, says why.")
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run was told to stop, and has written a checkpoint."""
+
+
+def optional(package: str, why: str) -> Any:
+    """Import a package that only an extra installs."""
+    try:
+        return importlib.import_module(package)
+    except ImportError:
+        raise InputError(f"{why}, which needs the package {package}. Run `pip install {package}`.") from None
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

@@ -9,9 +9,10 @@ from typing import Any
 
 import yaml
 
-from taxoseg.errors import InputError, hint
+from taxoseg.errors import DISK_FULL, InputError, RunError, hint
 
 BUILTIN = Path(__file__).parent / "builtin"
+RUN_FILE = "taxoseg-run.json"
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_ITEMS = 100_000
 MAX_TEXT_BYTES = 2 << 30
@@ -101,7 +102,7 @@ def walk(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         here, real = Path(parent), os.path.realpath(parent)
         looped = real in visited and any(os.path.realpath(above) == real for above in here.parents)
-        ours = "log.jsonl" in names or ("classes.json" in names and "overlays" in folders)
+        ours = RUN_FILE in names or ("classes.json" in names and "overlays" in folders)
         if looped or (ours and here != folder):
             folders.clear()
             continue
@@ -121,18 +122,25 @@ def _wanted(name: str) -> bool:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path that takes the place of `path` only once it is written in full."""
+def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` only once it is written in full.
+
+    If `durable`, that holds even when the power fails.
+    """
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
+            if durable:
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"{path} can't be written: {error.strerror or error}.") from None
+        kind = RunError if error.errno in DISK_FULL else InputError
+        raise kind(f"{path} can't be written: {error.strerror or error}.") from None
 
 
 def write_text(path: Path, text: str) -> None:

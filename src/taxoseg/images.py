@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
 from PIL import ExifTags, Image
 
 from taxoseg.errors import InputError
+from taxoseg.geotiff import Part, is_mapped, is_tiff, opened
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -41,6 +42,7 @@ class Raster(NamedTuple):
     orientation: int = 1  # the EXIF code
     no_data: float | None = None
     lossy: bool = False
+    mapped: bool = False  # it is georeferenced, or larger than any photo
 
     def shown(self) -> np.ndarray:
         """The pixels as a viewer shows them."""
@@ -59,8 +61,13 @@ class Bands(msgspec.Struct, frozen=True):
     std: tuple[float, ...] = (58.395, 57.12, 57.375)
     raw: bool = False
 
-    def conform(self, array: np.ndarray, name: object = "The image") -> np.ndarray:
-        """(H, W, bands) in any type to RGB bytes or, if raw, to floats with the gaps filled."""
+    def conform(
+        self, array: np.ndarray, name: object = "The image", span: tuple[float, float] | None = None
+    ) -> np.ndarray:
+        """(H, W, bands) in any type to RGB bytes or, if raw, to floats with the gaps filled.
+
+        `span` is the `value_range` of the whole image, if this is a part of it.
+        """
         count = array.shape[2]
         if count != len(self.mean) if self.raw else count > 4:
             raise InputError(f"{name} has {count} bands, but the model takes {len(self.mean)}.")
@@ -69,7 +76,7 @@ class Bands(msgspec.Struct, frozen=True):
                 raise InputError(f"{name} has 8 bits, but the model was trained on values near {max(self.mean):.0f}.")
             array = array.astype(np.float32)
             return np.where(np.isfinite(array), array, np.array(self.mean, np.float32))
-        array = _to_bytes(array[..., : 3 if count > 2 else 1])
+        array = _to_bytes(array[..., : 3 if count > 2 else 1], span)
         return np.ascontiguousarray(array if count > 2 else np.repeat(array, 3, axis=2))
 
     def picture(self, array: np.ndarray) -> Image.Image:
@@ -85,10 +92,13 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def read_raster(path: Path, at_least: tuple[int, int] | None = None) -> Raster:
-    """Decode a file. With `at_least` (height, width), a JPEG may come out smaller, and much sooner."""
-    with _decoding(path):
-        if path.suffix.lower() in (".tif", ".tiff") and (raster := _read_tiff(path)):
+def read_raster(path: Path, at_least: tuple[int, int] | None = None, part: Part | None = None) -> Raster:
+    """Decode a file, or a part of it. With `at_least` (height, width), a JPEG may come out smaller, and much sooner."""
+    with decoding(path):
+        if part:
+            with opened(path) as dataset:
+                return part_of_dataset(dataset, part, path)
+        if is_tiff(path) and (raster := _read_tiff(path)):
             return raster
         with Image.open(path, formats=_FORMATS) as image:
             check_size(path, image.height, image.width)
@@ -103,7 +113,7 @@ def read_raster(path: Path, at_least: tuple[int, int] | None = None) -> Raster:
 
 def read_shape(path: Path) -> tuple[int, int]:
     """The (height, width) that a viewer shows, from the header alone."""
-    with _decoding(path), Image.open(path, formats=_FORMATS) as image:
+    with decoding(path), Image.open(path, formats=_FORMATS) as image:
         turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
         return image.size if turned and image.format != "TIFF" else image.size[::-1]
 
@@ -124,14 +134,28 @@ def from_pil(image: Image.Image) -> Raster:
     return Raster(np.atleast_3d(array), palette, orientation if orientation in range(1, 9) else 1, lossy=lossy)
 
 
+def part_of_dataset(dataset: Any, part: Part, path: Path) -> Raster:
+    if dataset.shape != part.whole:
+        raise InputError(
+            f"{path} is {size_text(dataset.shape)}, but its image is {size_text(part.whole)}. Make them the same size."
+        )
+    check_size(path, part.bottom - part.top, part.right - part.left, dataset.count)
+    palette = None
+    if dataset.colorinterp[0].name == "palette":
+        palette = np.array([colour[:3] for colour in dataset.colormap(1).values()], np.uint8)
+    array = np.moveaxis(dataset.read(window=part.window), 0, 2)
+    return Raster(array, palette, 1, dataset.nodata, dataset.profile.get("compress") == "jpeg", mapped=True)
+
+
 def _read_tiff(path: Path) -> Raster | None:
-    """Read grey, RGB and many-band TIFFs of any type. Other colour models are left to Pillow."""
+    """Read grey, RGB, palette and many-band TIFFs of any type. Other colour models are left to Pillow."""
     import tifffile
 
     with tifffile.TiffFile(path) as tiff:
         series = tiff.series[0]
         page: TiffPage = series.keyframe
-        if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+        lossy, kind = page.compression == tifffile.COMPRESSION.JPEG, tifffile.PHOTOMETRIC(page.photometric).name
+        if kind not in ("MINISBLACK", "RGB", "PALETTE") and not (kind == "YCBCR" and lossy):
             return None
         height, width = page.imagelength, page.imagewidth
         if series.axes[-3:] == "QYX" and width < min(series.shape[-3], height):  # an (H, W, bands) array, as pages
@@ -142,11 +166,17 @@ def _read_tiff(path: Path) -> Raster | None:
         array = np.moveaxis(series.asarray(), axes, (0, 1)).reshape(height, width, -1)
         no_data = float(page.tags["GDAL_NODATA"].value) if "GDAL_NODATA" in page.tags else None
         orientation = int(page.tags.valueof("Orientation", 1))
-        return Raster(array, None, orientation, no_data, page.compression == tifffile.COMPRESSION.JPEG)
+        palette = None
+        if kind == "PALETTE" and page.colormap is not None:
+            palette, array = (
+                (page.colormap.T >> 8).astype(np.uint8),
+                array.view(np.uint8) if array.dtype == bool else array,
+            )
+        return Raster(array, palette, orientation, no_data, lossy, is_mapped(page))
 
 
 @contextmanager
-def _decoding(path: Path) -> Iterator[None]:
+def decoding(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -178,24 +208,32 @@ def upright(array: np.ndarray, orientation: int) -> np.ndarray:
     return array[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
-def _to_bytes(array: np.ndarray) -> np.ndarray:
-    """Scale by the bits in use rather than by the type, so that 12-bit data in 16 bits isn't black."""
+def value_range(array: np.ndarray) -> tuple[float, float]:
+    """Black and white, by the bits in use rather than by the type, so that 12-bit data in 16 bits isn't black."""
+    finite = np.isfinite(array)
+    low, high = float(array.min(initial=0, where=finite)), float(array.max(initial=0, where=finite))
+    return low, 1 if high <= 1 and array.dtype.kind in "fb" else max(2 ** int(high).bit_length() - 1, 255)
+
+
+def _to_bytes(array: np.ndarray, span: tuple[float, float] | None) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
+    low, top = span or value_range(array)
     values = np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
-    low, high = min(float(values.min()), 0), float(values.max())
-    top = 1 if high <= 1 and array.dtype.kind in "fb" else max(2 ** int(high).bit_length() - 1, 255)
     return ((values - low) * (255 / (top - low)) + 0.5).clip(0, 255).astype(np.uint8)
 
 
-def resize(array: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Resize conformed pixels smoothly to (height, width)."""
-    if array.shape[:2] == shape:
+def resize(
+    array: np.ndarray, shape: tuple[int, int], box: tuple[float, float, float, float] | None = None
+) -> np.ndarray:
+    """Resize conformed pixels, or the (left, top, right, bottom) `box` of them, smoothly to (height, width)."""
+    if array.shape[:2] == shape and box in (None, (0, 0, *shape[::-1])):
         return array
-    if array.dtype == np.uint8:
-        return np.asarray(Image.fromarray(array).resize(shape[::-1], Image.Resampling.BILINEAR))
-    bands = (Image.fromarray(band).resize(shape[::-1], Image.Resampling.BILINEAR) for band in array.transpose(2, 0, 1))
-    return np.stack([np.asarray(band) for band in bands], axis=2)
+
+    def smoothly(pixels: np.ndarray) -> np.ndarray:
+        return np.asarray(Image.fromarray(pixels).resize(shape[::-1], Image.Resampling.BILINEAR, box))
+
+    return smoothly(array) if array.dtype == np.uint8 else np.stack([*map(smoothly, array.transpose(2, 0, 1))], axis=2)
 
 
 def resize_labels(labels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

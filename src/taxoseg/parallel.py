@@ -10,8 +10,15 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
+def local_processes() -> int:
+    """How many a launcher has started on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """This process's share of them."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(usable // local_processes(), 1)
 
 
 def ahead(function: Callable[[A], B], items: Iterable[A], threads: int | None = None) -> Iterator[B]:

@@ -22,7 +22,7 @@ def measure_bands(train: Sequence[Example]) -> Bands:
         return Bands()
 
     def some_pixels(example: Example) -> np.ndarray:
-        pixels = read_raster(example.sample.image).shown().reshape(-1, count)
+        pixels = read_raster(example.sample.image, part=example.sample.part).shown().reshape(-1, count)
         return pixels[np.random.default_rng(0).integers(len(pixels), size=_PIXELS)].astype(np.float64)
 
     values = np.ma.masked_invalid(np.concatenate(list(ahead(some_pixels, train[:: 1 + len(train) // _IMAGES]))))

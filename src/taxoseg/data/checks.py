@@ -9,6 +9,7 @@ from taxoseg.data.example import Example
 from taxoseg.data.sample import Problem, Sample
 from taxoseg.data.survey import Facts, ImageFacts, MaskFacts
 from taxoseg.errors import some
+from taxoseg.geotiff import is_tiff
 from taxoseg.images import size_text
 from taxoseg.taxonomy import Value
 
@@ -71,7 +72,7 @@ def _sizes(examples: Sequence[Example]) -> list[Problem]:
 
 def is_photo(example: Example) -> bool:
     """Whether an image loses nothing as RGB, apart from transparency."""
-    image, tiff = example.image, example.sample.image.suffix.lower() in (".tif", ".tiff")
+    image, tiff = example.image, is_tiff(example.sample.image)
     return image.bands in (1, 3) or (image.bands <= 4 and (image.alpha or not tiff))
 
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from taxoseg.card import Framing
 from taxoseg.data.decoder import Decoder
 from taxoseg.data.sample import Sample
 from taxoseg.data.survey import ImageFacts, MaskFacts, load_mask
+from taxoseg.geotiff import Part
 from taxoseg.images import Bands, read_raster, upright
 from taxoseg.taxonomy import Taxonomy
 
@@ -19,9 +21,16 @@ class Example:
     decoder: Decoder
     taxonomy: Taxonomy
     turn: int = 1  # the orientation that the mask needs, if it was drawn on the photo as stored
+    unlabelled: bool = False  # it has no mask at all
 
-    def pixels(self, bands: Bands) -> np.ndarray:
-        return bands.conform(read_raster(self.sample.image).shown(), self.sample.image)
+    def pixels(self, bands: Bands, part: Part | None = None) -> np.ndarray:
+        """Its own or, with `part`, others of the raster that it is a tile of."""
+        return bands.conform(read_raster(self.sample.image, part=part or self.sample.part).shown(), self.sample.image)
+
+    def scaled_shape(self, framing: Framing, zoom: float = 1) -> tuple[int, int]:
+        """The size at which the network sees it."""
+        shape = self.image.shape
+        return (framing.at_training_scale(*shape) if self.image.mapped else framing).shape(*shape, zoom)
 
     def labels(self) -> np.ndarray:
         """(H, W) node indices, VOID where ignored."""

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from taxoseg.errors import InputError
+from taxoseg.geotiff import Part
 from taxoseg.images import Raster, read_raster, upright
 
 Kind = Literal["grey", "bits", "palette", "colour"]
@@ -89,8 +90,8 @@ def unpack(codes: np.ndarray) -> np.ndarray:
     return np.stack([codes >> 16, codes >> 8 & 255, codes & 255], axis=-1)
 
 
-def read_mask(path: Path) -> Mask:
-    return to_mask(read_raster(path), path)
+def read_mask(path: Path, part: Part | None = None) -> Mask:
+    return to_mask(read_raster(path, part=part), path)
 
 
 def to_mask(raster: Raster, path: Path) -> Mask:
@@ -116,6 +117,6 @@ def to_mask(raster: Raster, path: Path) -> Mask:
     starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
     values = flat[starts].astype(np.int64)
     codes = np.unique(values)
-    colours = None if raster.palette is None else pack(raster.palette[codes])
+    colours = None if raster.palette is None else pack(raster.palette.take(codes, axis=0, mode="clip"))
     runs, lengths = np.searchsorted(codes, values), np.diff(starts, append=flat.size)
     return Mask(kind, pixels, codes, runs, lengths, colours, raster.lossy, raster.orientation != 1)

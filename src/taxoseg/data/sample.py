@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from taxoseg.geotiff import Part
 from taxoseg.taxonomy import Taxonomy
 
 
@@ -33,6 +34,10 @@ class Sample:
     image: Path
     mask: Path
     annotation: Annotation | None = None
+    part: Part | None = None  # if it is one tile of a large raster
+
+    def __str__(self) -> str:
+        return f"{self.image} at {self.part.left},{self.part.top}" if self.part else str(self.image)
 
 
 @dataclass
@@ -45,4 +50,5 @@ class Listing:
     lists: Path | None = None  # the folder of the list files that would, if there are several
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unlabelled: list[Path] = field(default_factory=list)  # training images that have no mask
     numbered_by_us: bool = False  # the export has only names, so the values in `taxonomy` mean nothing to the user

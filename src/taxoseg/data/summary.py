@@ -15,7 +15,7 @@ from taxoseg.taxonomy import IGNORE, Taxonomy
 def summarise(source: Source) -> tuple[dict[str, Any], Taxonomy | None]:
     """The summary, and the taxonomy unless the masks' faults left none."""
     listing = list_samples(source)
-    splits = {name: {"images": len(samples)} for name, samples in listing.splits.items()}
+    splits = {name: {"images": len({s.image for s in samples})} for name, samples in listing.splits.items()}
     summary: dict[str, Any] = {"layout": listing.layout, "encoding": None, "splits": splits, "pixels": {}, "tree": []}
     try:
         dataset = open_dataset(source, listing, listing.splits)

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 import sqlite3
+import zlib
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from taxoseg.console import track
 from taxoseg.data.masks import Kind, Mask, read_mask, to_mask
 from taxoseg.data.sample import Sample
 from taxoseg.errors import InputError
+from taxoseg.geotiff import Part, is_tiff
 from taxoseg.images import Raster, read_raster, read_shape
 from taxoseg.parallel import ahead
 
@@ -31,6 +33,7 @@ class ImageFacts(msgspec.Struct, frozen=True, array_like=True, gc=False):
     eight_bit: bool
     alpha: bool  # its last band looks like transparency
     digest: int
+    mapped: bool
 
 
 class MaskFacts(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -41,6 +44,7 @@ class MaskFacts(msgspec.Struct, frozen=True, array_like=True, gc=False):
     colours: tuple[int, ...] | None  # of a palette mask's codes
     solid: tuple[bool, ...] | None  # for each code, in a blurred mask only
     oriented: bool
+    digest: int
 
 
 class Facts(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -54,9 +58,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TAXOSEG_CACHE") or user_cache_path("taxoseg"))
 
 
+def clear_cache() -> int:
+    """Remove the notes, and give the bytes that they took."""
+    sizes = {path: path.stat().st_size for path in cache_folder().glob("survey-*.sqlite*")}
+    for path in sizes:
+        path.unlink()
+    return sum(sizes.values())
+
+
 def load_mask(sample: Sample, image_shape: tuple[int, int]) -> Mask:
     if sample.annotation is None:
-        return read_mask(sample.mask)
+        return read_mask(sample.mask, sample.part)
     return to_mask(Raster(sample.annotation.draw(sample.mask, image_shape)[..., None]), sample.mask)
 
 
@@ -72,6 +84,7 @@ def mask_facts(mask: Mask, blur: bool = True) -> MaskFacts:
         colours=None if mask.colours is None else tuple(mask.colours.tolist()),
         solid=tuple(mask.solid()[kept].tolist()) if blur and mask.blurred() else None,
         oriented=mask.oriented,
+        digest=zlib.crc32(mask.lengths.data, zlib.crc32(mask.codes[mask.runs].data)),
     )
 
 
@@ -107,7 +120,7 @@ _decode = msgspec.msgpack.Decoder(Facts).decode
 def _examine(sample: Sample) -> Facts:
     image: ImageFacts | str
     try:
-        image = _image_facts(sample.image)
+        image = _image_facts(sample.image, sample.part)
     except InputError as error:
         image = str(error)
     try:
@@ -117,28 +130,29 @@ def _examine(sample: Sample) -> Facts:
         return Facts(image, str(error))
 
 
-def _image_facts(path: Path) -> ImageFacts:
-    raster = read_raster(path, at_least=(1, 1))  # decoded to its end, so that a cut-off file is noticed
+def _image_facts(path: Path, part: Part | None) -> ImageFacts:
+    raster = read_raster(path, (1, 1), part)  # decoded to its end, so that a cut-off file is noticed
     array = raster.array
     height, width = array.shape[:2]
-    reduced = raster.lossy and path.suffix.lower() not in (".tif", ".tiff")
+    reduced = raster.lossy and not is_tiff(path)
     shape = read_shape(path) if reduced else (width, height) if raster.orientation > 4 else (height, width)
     last = array[:: 1 + height // 64, :: 1 + width // 64, -1]
     with path.open("rb") as file:
-        digest = int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+        whole = hashlib.sha256(array.tobytes() + repr(part).encode()) if part else hashlib.file_digest(file, "sha256")
     return ImageFacts(
         shape=shape,
         orientation=raster.orientation,
         bands=3 if raster.palette is not None else array.shape[2],
         eight_bit=array.dtype in (np.uint8, bool),
         alpha=array.shape[2] in (2, 4) and bool(np.mean((last == last.max()) | (last == 0)) > 0.5),
-        digest=digest,
+        digest=int.from_bytes(whole.digest()[:8]),
+        mapped=raster.mapped,
     )
 
 
 def _key(sample: Sample) -> bytes:
     """Changes whenever either file does. The change time can't be set back, unlike the modification time."""
-    parts: list[object] = [sample.annotation.key() if sample.annotation else ""]
+    parts: list[object] = [sample.annotation.key() if sample.annotation else "", sample.part]
     for path in (sample.image, sample.mask):
         with suppress(OSError):
             stat = path.stat()

@@ -36,6 +36,14 @@ class Points:
             kept = self._fine if fine.sum() > (nodes >= 0).sum() / 2 else self._coarse
             kept.append((example.image.digest, scene.logits_at(y[fine], x[fine]), nodes[fine]))
 
+    def state(self) -> tuple[Any, ...]:
+        return self._fine, self._coarse
+
+    def merge(self, fine: list[Any], coarse: list[Any]) -> None:
+        """Add the `state` of points from other images."""
+        self._fine += map(tuple, fine)
+        self._coarse += map(tuple, coarse)
+
     def _images(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return (image[1:] for image in sorted(self._fine or self._coarse, key=lambda image: image[0]))
 

@@ -49,8 +49,8 @@ class InstanceScores:
     """iIoU: an IoU in which each true instance weighs as much as an average one of its class."""
 
     def __init__(self) -> None:
-        self._pixels = np.zeros((_IDS, _IDS), np.int64)  # by true and predicted label id
-        self._weighted = np.zeros((_IDS, _IDS))
+        self.pixels = np.zeros((_IDS, _IDS), np.int64)  # by true and predicted label id
+        self.weighted = np.zeros((_IDS, _IDS))
 
     def add(self, instance_path: Path, predicted: np.ndarray) -> None:
         """`predicted` holds label ids. The file holds a label id or, on an instance, 1000 * id + a number."""
@@ -63,9 +63,9 @@ class InstanceScores:
         for code in np.flatnonzero(table.any(axis=1)).tolist():
             label = code // 1000 if code > 1000 else code
             if label < _IDS:
-                self._pixels[label] += table[code]
+                self.pixels[label] += table[code]
             if code > 1000 and label in _MEAN_SIZE:
-                self._weighted[label] += table[code] * (_MEAN_SIZE[label] / table[code].sum())
+                self.weighted[label] += table[code] * (_MEAN_SIZE[label] / table[code].sum())
 
     def scores(self) -> Scores:
         names = {int(value): name for value, name in read_taxonomy("cityscapes").labels.items() if name != IGNORE}
@@ -74,9 +74,9 @@ class InstanceScores:
             found = {}
             for name, ids in groups.items():
                 others = [value for value in names if value not in ids]
-                union = self._weighted[ids].sum() + self._pixels[np.ix_(others, ids)].sum()
+                union = self.weighted[ids].sum() + self.pixels[np.ix_(others, ids)].sum()
                 if union:
-                    found[name] = float(self._weighted[np.ix_(ids, ids)].sum() / union)
+                    found[name] = float(self.weighted[np.ix_(ids, ids)].sum() / union)
             return found
 
         classes, categories = iious({names[value]: [value] for value in _MEAN_SIZE}), iious(_CATEGORIES)

@@ -18,6 +18,7 @@ from taxoseg.infer.tally import Tally
 from taxoseg.metrics import Scores
 from taxoseg.parallel import ahead
 from taxoseg.taxonomy import Taxonomy
+from taxoseg.team import ALONE, Team
 
 Observer = Callable[[Example, np.ndarray, Scene], None]
 """Is shown each example, with its true labels and the model's answer."""
@@ -39,11 +40,14 @@ def examples_to_score(model: Model, source: Source, split: str | None) -> list[E
 def parse_each(model: Model, examples: Sequence[Example], tta: bool) -> Iterator[tuple[Example, np.ndarray, Scene]]:
     loaded = ahead(lambda example: (example, example.pixels(model.card.bands), example.labels()), examples, 2)
     for example, pixels, truth in track(loaded, "Scoring", len(examples)):
-        yield example, truth, model.parse(pixels, tta)
+        yield example, truth, model.parse_example(example, pixels, tta)
 
 
 class Evaluation:
-    """One pass of a model over examples. The first is scored whatever the deadline."""
+    """One pass of a model over examples. The first is scored whatever the deadline.
+
+    Each member of a team parses, and shows to its observers, only its share. All end with the whole scores.
+    """
 
     def __init__(
         self,
@@ -52,15 +56,19 @@ class Evaluation:
         tta: bool = False,
         observers: Sequence[Observer] = (),
         deadline: float | None = None,
+        team: Team = ALONE,
     ) -> None:
         self.model, self.tta = model, tta
         self.tally, self.points = Tally(examples), Points(model.taxonomy, len(examples))
-        for example, truth, scene in parse_each(model, examples, tta):
+        for example, truth, scene in parse_each(model, team.share(examples), tta):
             self.tally.add(example, truth, scene.labels)
             for observe in (self.points.add, *observers):
                 observe(example, truth, scene)
             if deadline and time.monotonic() > deadline:
                 break
+        for tally, points in team.others(lambda: (self.tally.state(), self.points.state())):
+            self.tally.merge(*tally)
+            self.points.merge(*points)
 
     def scores(self) -> Scores:
         return self.tally.scores() | self.points.report(self.model.card.calibration, self.model.temperature(self.tta))

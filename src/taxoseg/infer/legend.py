@@ -1,21 +1,27 @@
 """A legend along the bottom of an overlay."""
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from taxoseg.colours import node_colours
-from taxoseg.taxonomy import Taxonomy
+from taxoseg.taxonomy import VOID, Taxonomy
 
 
-def draw_legend(image: Image.Image, nodes: np.ndarray, taxonomy: Taxonomy) -> None:
-    """Name the nodes in the picture, the largest first, in as many rows as cover a fifth of it."""
+def largest_first(nodes: np.ndarray) -> list[int]:
+    """The nodes that a picture shows."""
     step = 1 + max(nodes.shape) // 256
-    found, counts = np.unique(nodes[::step, ::step], return_counts=True)
+    counts = np.bincount(nodes[::step, ::step].ravel() - VOID)
+    return (np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)] + VOID).tolist()
+
+
+def draw_legend(image: Image.Image, nodes: Iterable[int], taxonomy: Taxonomy) -> None:
+    """Name the nodes in as many rows as cover a fifth of the picture."""
     size, colours = max(10, min(image.size) // 36), node_colours(taxonomy)
     x, y = 0, image.height
-    for node in found[np.argsort(-counts, kind="stable")]:
+    for node in nodes:
         chip = _chip(taxonomy[node], tuple(colours[node].tolist()), size)
         if y == image.height or x + chip.width > image.width:
             x, y = 0, y - chip.height

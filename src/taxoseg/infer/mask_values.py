@@ -36,15 +36,16 @@ class MaskValues:
         }
         if UNKNOWN in taxonomy.index:
             self.names[str(values[-1])] = f"{UNKNOWN} (no answer)"
-        self.table = np.array(values, np.uint8 if max(values) < 256 else np.uint16)
-        self._palette = np.zeros((max(values) + 1, 3), np.uint8)
-        self._palette[values] = node_colours(taxonomy)
+        self.table = np.array(values, np.uint8 if max(values) < 256 and len(values) < 256 else np.uint16)
+        self.no_data = next(value for value in range(256**self.table.itemsize - 1, -1, -1) if value not in values)
+        self.palette = np.zeros((max(values) + 1, 3), np.uint8)
+        self.palette[values] = node_colours(taxonomy)
 
     def image(self, nodes: np.ndarray) -> Image.Image:
         """A palette image or, since a palette holds only 256 values, a 16-bit one."""
         image = Image.fromarray(self.table.take(nodes))
         if self.table.dtype == np.uint8:
-            image.putpalette(self._palette.tobytes().ljust(768, b"\0"))
+            image.putpalette(self.palette.tobytes().ljust(768, b"\0"))
         return image
 
 

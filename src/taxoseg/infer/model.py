@@ -1,8 +1,7 @@
 """The predictor that training, `eval` and `predict` share."""
 
-import itertools
-import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -10,10 +9,13 @@ import numpy as np
 from PIL import Image
 
 from taxoseg.card import Card
+from taxoseg.data.example import Example
 from taxoseg.errors import InputError
-from taxoseg.images import check_size, from_pil, read_raster, resize
+from taxoseg.geotiff import Part, Shape
+from taxoseg.images import check_size, from_pil, read_raster
 from taxoseg.infer.scene import Scene
-from taxoseg.infer.upsample import resize_maps, softmax
+from taxoseg.infer.tiling import Reader, Tiling
+from taxoseg.infer.upsample import Axis, axis, resample, softmax
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -33,13 +35,14 @@ class Model:
         self.engine, self.card = engine, engine.card
         self.taxonomy = self.card.taxonomy.open()
 
-    def __call__(self, image: Picture, tta: bool = False) -> Scene:
-        """With `tta`, average the probabilities over several scales, each plain and mirrored."""
-        return self.parse(self.read(image), tta)
+    def __call__(self, image: Picture, tta: bool = False, tile: bool = False) -> Scene:
+        """With `tta`, average the probabilities over several scales, each plain and mirrored.
 
-    def read(self, image: Picture) -> np.ndarray:
+        With `tile`, keep the scale of the training images, as is always done for a GeoTIFF.
+        """
         if isinstance(image, str | os.PathLike):
-            return self.card.bands.conform(read_raster(Path(image)).shown(), image)
+            raster = read_raster(Path(image))
+            return self.parse(self.card.bands.conform(raster.shown(), image), tta, tile or raster.mapped)
         array = from_pil(image).shown() if isinstance(image, Image.Image) else np.asarray(image)
         if array.ndim not in (2, 3) or array.dtype.kind not in "buif" or not array.size:
             raise InputError(
@@ -47,57 +50,57 @@ class Model:
             )
         array = np.atleast_3d(array)
         check_size("The image", np.size(array, 0), np.size(array, 1))
-        return self.card.bands.conform(array, f"An (H, W, bands) image of shape {array.shape}")
+        return self.parse(self.card.bands.conform(array, f"An (H, W, bands) image of shape {array.shape}"), tta, tile)
 
-    def parse(self, pixels: np.ndarray, tta: bool = False) -> Scene:
-        logits = self._augmented(pixels) if tta else self._windowed(self._scaled(pixels))
-        return Scene(self.taxonomy, self.card, logits, self.temperature(tta), pixels)
+    def parse(self, pixels: np.ndarray, tta: bool = False, tile: bool = False) -> Scene:
+        """`pixels` have been conformed."""
+        everything = Part.all_of(pixels.shape)
+        return self.parser(lambda part: pixels[part.slices], everything.whole, tta, tile)(everything)
+
+    def parse_example(self, example: Example, pixels: np.ndarray | None = None, tta: bool = False) -> Scene:
+        """As `predict` would parse its file. `pixels` are the example's, if they have been read."""
+        if part := example.sample.part:
+            return self.parser(lambda part: example.pixels(self.card.bands, part), part.whole, tta, True)(part)
+        return self.parse(example.pixels(self.card.bands) if pixels is None else pixels, tta, example.image.mapped)
+
+    def parser(
+        self, read: Reader, shape: Shape, tta: bool, tile: bool, kept_bytes: float = 0
+    ) -> Callable[[Part], Scene]:
+        """A function that parses any part of one image, in memory that depends on the part alone."""
+        framing = self.card.framing.at_training_scale(*shape) if tile else self.card.framing
+        zooms = sorted(framing.tta_zooms, reverse=True) if tta else [1]  # the finest grid first
+        runs = [self.engine.logits, self._mirrored][: 1 + (tta and framing.mirror)]
+        each = kept_bytes / (len(zooms) * len(runs))
+        tilings = [Tiling(run, read, shape, framing, zoom, each) for zoom in zooms for run in runs]
+
+        def parse(part: Part) -> Scene:
+            grid = tilings[0].grid
+            cells, axes = _covering(grid, shape, part.slices)
+            if tta:
+                total = sum(self._probabilities(tiling, grid, cells) for tiling in tilings)
+                logits = np.log(total / len(tilings) + 1e-12)
+            else:
+                logits = tilings[0].block(*cells)
+            return Scene(self.taxonomy, self.card, logits, axes, self.temperature(tta), read(part))
+
+        return parse
 
     def temperature(self, tta: bool = False) -> float:
         """What a scene's logits are divided by. With `tta` that was done before the averaging."""
         return self.card.calibration.temperature if self.card.calibration and not tta else 1
 
-    def _scaled(self, pixels: np.ndarray, zoom: float = 1) -> np.ndarray:
-        return resize(pixels, self.card.framing.shape(pixels.shape[0], pixels.shape[1], zoom))
+    def _mirrored(self, pixels: np.ndarray) -> np.ndarray:
+        return self.engine.logits(pixels[:, ::-1])[:, ::-1]
 
-    def _augmented(self, pixels: np.ndarray) -> np.ndarray:
-        total: np.ndarray | None = None
-        zooms = sorted(self.card.framing.tta_zooms, reverse=True)  # the finest grid first
-        ways = (1, -1) if self.card.framing.mirror else (1,)
-        for zoom in zooms:
-            scaled = self._scaled(pixels, zoom)
-            for way in ways:
-                logits = self._windowed(scaled[:, ::way])[:, ::way]
-                grid = (logits if total is None else total).shape
-                p = softmax(resize_maps(logits / self.temperature(), (grid[0], grid[1])))
-                total = p if total is None else total + p
-        assert total is not None
-        return np.log(total / (len(ways) * len(zooms)) + 1e-12)
-
-    def _windowed(self, pixels: np.ndarray) -> np.ndarray:
-        """Slide a window that overlaps itself by a third or more, and fade each out towards its edges."""
-        framing = self.card.framing
-        height, width = pixels.shape[:2]
-        tall, wide = map(min, (height, width), map(framing.snap, framing.window or (height, width)))
-        if (tall, wide) == (height, width):
-            return self.engine.logits(pixels)
-        total = weights = np.empty(0)
-        for top, left in itertools.product(
-            _starts(height, tall, framing.multiple), _starts(width, wide, framing.multiple)
-        ):
-            logits = self.engine.logits(pixels[top : top + tall, left : left + wide])
-            h, w, classes = logits.shape
-            if not total.size:
-                total = np.zeros((height * h // tall, width * w // wide, classes), np.float32)
-                weights = np.zeros((*total.shape[:2], 1), np.float32)
-            fade = np.outer(np.bartlett(h + 2)[1:-1], np.bartlett(w + 2)[1:-1]).astype(np.float32)[..., None]
-            place = np.s_[top * h // tall : top * h // tall + h, left * w // wide : left * w // wide + w]
-            total[place] += logits * fade
-            weights[place] += fade
-        total /= weights
-        return total
+    def _probabilities(self, tiling: Tiling, grid: Shape, cells: tuple[range, ...]) -> np.ndarray:
+        own, axes = _covering(tiling.grid, grid, tuple(slice(span.start, span.stop) for span in cells))
+        return softmax(resample(tiling.block(*own) / self.temperature(), *axes))
 
 
-def _starts(length: int, window: int, multiple: int) -> list[int]:
-    spare, reach = (length - window) // multiple, max(1, 2 * window // 3 // multiple)
-    return (np.linspace(0, spare, math.ceil(spare / reach) + 1).round().astype(int) * multiple).tolist()
+def _covering(old: Shape, new: Shape, wanted: tuple[slice, ...]) -> tuple[tuple[range, ...], tuple[Axis, ...]]:
+    """The cells of a grid that give `wanted` when it is resized to `new`, and how to mix just those."""
+    whole = [axis(*sides).part(span) for *sides, span in zip(old, new, wanted)]
+    cells = tuple(range(line.low[0], line.high[-1] + 1) for line in whole)
+    return cells, tuple(
+        Axis(low - span.start, high - span.start, share) for (low, high, share), span in zip(whole, cells)
+    )

@@ -9,17 +9,31 @@ from PIL import Image
 from taxoseg.card import Card
 from taxoseg.colours import node_colours
 from taxoseg.infer.backoff import Ladder, threshold_for
-from taxoseg.infer.legend import draw_legend
-from taxoseg.infer.upsample import argmax_resized, at_points, axis, in_strips, softmax
+from taxoseg.infer.legend import draw_legend, largest_first
+from taxoseg.infer.upsample import Axis, argmax_resized, at_points, in_strips, softmax
 from taxoseg.taxonomy import Taxonomy
+
+_OPACITY = 0.55
+
+
+def tint(picture: Image.Image, nodes: np.ndarray, taxonomy: Taxonomy, opacity: float = _OPACITY) -> Image.Image:
+    return Image.blend(picture, Image.fromarray(node_colours(taxonomy).take(nodes, axis=0)), opacity)
 
 
 class Scene:
     """A model's answer for one image. Everything is (H, W), at the image's size, and computed when asked for."""
 
     def __init__(
-        self, taxonomy: Taxonomy, card: Card, logits: np.ndarray, temperature: float, pixels: np.ndarray
+        self,
+        taxonomy: Taxonomy,
+        card: Card,
+        logits: np.ndarray,
+        axes: tuple[Axis, ...],
+        temperature: float,
+        pixels: np.ndarray,
     ) -> None:
+        """`axes` take the grid of the logits to the pixels."""
+        self._rows, self._columns = axes
         self.taxonomy, self.logits, self.pixels = taxonomy, logits, pixels
         self._card, self.temperature = card, temperature
         self.shape: tuple[int, int] = (pixels.shape[0], pixels.shape[1])
@@ -27,7 +41,7 @@ class Scene:
     @cached_property
     def labels(self) -> np.ndarray:
         """Class indices into the taxonomy."""
-        return argmax_resized(self.logits, self.shape)
+        return argmax_resized(self.logits, self._rows, self._columns)
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -58,18 +72,17 @@ class Scene:
         return self._from_probabilities(lambda p, rows: (p * members[nodes[rows]]).sum(2).clip(0, 1))
 
     def logits_at(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
-        rows, columns = map(axis, self.logits.shape, self.shape)
-        return at_points(self.logits, rows, columns, y, x)
+        return at_points(self.logits, self._rows, self._columns, y, x)
 
     def picture(self) -> Image.Image:
         return self._card.bands.picture(self.pixels)
 
-    def overlay(self, nodes: np.ndarray | None = None, opacity: float = 0.55, legend: bool = True) -> Image.Image:
+    def overlay(self, nodes: np.ndarray | None = None, opacity: float = _OPACITY, legend: bool = True) -> Image.Image:
         """The image, tinted by its labels or by other `nodes`."""
         nodes = self.labels if nodes is None else nodes
-        image = Image.blend(self.picture(), Image.fromarray(node_colours(self.taxonomy).take(nodes, axis=0)), opacity)
+        image = tint(self.picture(), nodes, self.taxonomy, opacity)
         if legend:
-            draw_legend(image, nodes, self.taxonomy)
+            draw_legend(image, largest_first(nodes), self.taxonomy)
         return image
 
     def _repr_png_(self) -> bytes | None:
@@ -77,4 +90,6 @@ class Scene:
         return self.overlay()._repr_png_()
 
     def _from_probabilities(self, reduce: Callable[[np.ndarray, slice], np.ndarray]) -> np.ndarray:
-        return in_strips(self.logits / self.temperature, self.shape, lambda strip, rows: reduce(softmax(strip), rows))
+        return in_strips(
+            self.logits, self._rows, self._columns, lambda strip, rows: reduce(softmax(strip / self.temperature), rows)
+        )

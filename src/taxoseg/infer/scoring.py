@@ -46,20 +46,22 @@ class Predictions:
         """The predicted mask for each sample that has one."""
         by_folder = split if listing.divided and split in listing.splits else None
         ours = [entry for entry in self._entries if by_folder is None or entry.place.split in (by_folder, None)]
-        wanted = {Entry(s.image, Place(None, by_folder, tuple(s.name.split("/")[:-1]))): s for s in samples}
-        return {wanted[image]: mask.path for image, mask, _ in pair(list(wanted), ours).matched}
+        wanted = {s: Entry(s.image, Place(None, by_folder, tuple(s.name.split("/")[:-1]))) for s in samples}
+        masks = {image: mask.path for image, mask, _ in pair(list(dict.fromkeys(wanted.values())), ours).matched}
+        return {sample: masks[image] for sample, image in wanted.items() if image in masks}
 
     def likeliest(self, listing: Listing) -> str:
         """The split that has a prediction for each image or, if several have, the one that `eval` would take."""
         names = dict.fromkeys([*to_score(listing.splits, None), *reversed(listing.splits)])
-        found = {name: set(self.find(listing, name, listing.splits[name]).values()) for name in names}
-        whole = [name for name in names if len(found[name]) == len(listing.splits[name])]
+        paths = {name: self.find(listing, name, listing.splits[name]) for name in names}
+        found = {name: set(paths[name].values()) for name in names}
+        whole = [name for name in names if len(paths[name]) == len(listing.splits[name])]
         whole = [name for name in whole if len(found[name]) == len(self._entries)] or whole
         if rivals := [name for name in whole[1:] if found[name] & found[whole[0]]]:
             raise InputError(
                 f"By their names, the masks could be for {whole[0]} or {rivals[0]}. Say which with --split."
             )
-        return whole[0] if whole else max(names, key=lambda name: len(found[name]) / len(listing.splits[name]))
+        return whole[0] if whole else max(names, key=lambda name: len(paths[name]) / len(listing.splits[name]))
 
 
 def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
@@ -84,7 +86,7 @@ def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
 
     def read(example: Example) -> tuple[Example, np.ndarray, np.ndarray, np.ndarray | None]:
         path = paths[example.sample]
-        mask = read_mask(path)
+        mask = read_mask(path, example.sample.part)
         facts = mask_facts(mask, blur=False)
         decoder = Decoder([facts], labels)
         truth = example.labels()

@@ -1,6 +1,7 @@
 """Add up predictions against the truth, whoever made them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,16 @@ class Tally:
         self.confusion.add(truth, predicted)
         if self._ids is not None and (path := instance_file(example.sample)):
             self._instances.add(path, self._ids[predicted] if values is None else values)
+
+    def state(self) -> tuple[Any, ...]:
+        return self.confusion.images, self.confusion.counts, self._instances.pixels, self._instances.weighted
+
+    def merge(self, images: int, counts: np.ndarray, pixels: np.ndarray, weighted: np.ndarray) -> None:
+        """Add another tally's `state`."""
+        self.confusion.images += images
+        self.confusion.counts += counts
+        self._instances.pixels += pixels
+        self._instances.weighted += weighted
 
     def scores(self) -> Scores:
         return self.confusion.scores() | (self._instances.scores() if self._ids is not None else {})

@@ -15,6 +15,9 @@ class Axis(NamedTuple):
     high: np.ndarray
     share: np.ndarray
 
+    def part(self, points: slice) -> "Axis":
+        return Axis(self.low[points], self.high[points], self.share[points])
+
 
 def axis(old: int, new: int) -> Axis:
     source = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
@@ -30,22 +33,22 @@ def _mix(values: np.ndarray, mixture: Axis, along: int) -> np.ndarray:
     return result
 
 
-def resize_maps(maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Resize (h, w, channels) bilinearly."""
-    if maps.shape[:2] == shape:
-        return maps
-    rows, columns = map(axis, maps.shape, shape)
+def resample(maps: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
     return _mix(_mix(maps, rows, 0), columns, 1)
 
 
+def resize_maps(maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Resize (h, w, channels) bilinearly."""
+    return maps if maps.shape[:2] == shape else resample(maps, *map(axis, maps.shape, shape))
+
+
 def in_strips(
-    maps: np.ndarray, shape: tuple[int, int], reduce: Callable[[np.ndarray, slice], np.ndarray]
+    maps: np.ndarray, rows: Axis, columns: Axis, reduce: Callable[[np.ndarray, slice], np.ndarray]
 ) -> np.ndarray:
     """Resize (h, w, channels) a few rows at a time, and `reduce` each strip to one value a pixel."""
-    rows, columns = map(axis, maps.shape, shape)
-    step = max(1, _CHUNK // (shape[1] * maps.shape[2]))
-    strips = (slice(top, top + step) for top in range(0, shape[0], step))
-    return np.concatenate([reduce(_mix(_mix(maps, Axis(*(p[s] for p in rows)), 0), columns, 1), s) for s in strips])
+    step = max(1, _CHUNK // (max(len(columns.low), maps.shape[1]) * maps.shape[2]))
+    strips = (slice(top, top + step) for top in range(0, len(rows.low), step))
+    return np.concatenate([reduce(resample(maps, rows.part(strip), columns), strip) for strip in strips])
 
 
 def at_points(maps: np.ndarray, rows: Axis, columns: Axis, y: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -58,13 +61,12 @@ def at_points(maps: np.ndarray, rows: Axis, columns: Axis, y: np.ndarray, x: np.
     return above + (below - above) * rows.share[y, None]
 
 
-def argmax_resized(logits: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """The same as resizing (h, w, classes) logits bilinearly to `shape` and taking the argmax.
+def argmax_resized(logits: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
+    """The same as resizing (h, w, classes) logits bilinearly and taking the argmax.
 
     Between four logit vectors with the same winner, any mixture has that winner too. So only the
     pixels near a boundary are interpolated.
     """
-    rows, columns = map(axis, logits.shape, shape)
     winners = logits.argmax(2).astype(np.int16)
     padded = np.pad(winners, ((0, 1), (0, 1)), mode="edge")
     contested = (padded[1:, :-1] != winners) | (padded[:-1, 1:] != winners) | (padded[1:, 1:] != winners)
@@ -73,7 +75,7 @@ def argmax_resized(logits: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     pending = np.flatnonzero(contested.take(columns.low, 1).take(rows.low, 0))
     step = max(1, _CHUNK // 8 // logits.shape[2])
     for start in range(0, len(pending), step):
-        y, x = np.divmod(pending[start : start + step], shape[1])
+        y, x = np.divmod(pending[start : start + step], labels.shape[1])
         labels[y, x] = at_points(logits, rows, columns, y, x).argmax(1)
     return labels
 

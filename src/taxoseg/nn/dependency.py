@@ -33,8 +33,17 @@ class GraphConv(nn.Conv2d):
         self.block = channels
 
     def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self._scaled(), padding=1)
+
+    def _scaled(self) -> Tensor:
         scale = self.graph.repeat_interleave(self.block, 0).repeat_interleave(self.block, 1)
-        return F.conv2d(x, self.weight * scale[..., None, None], padding=1)
+        return self.weight * scale[..., None, None]
+
+    def folded(self) -> nn.Conv2d:
+        """The plain convolution that it amounts to, once trained."""
+        conv = nn.Conv2d(self.in_channels, self.out_channels, 3, padding=1, bias=False, device="meta")
+        conv.weight = nn.Parameter(self._scaled().detach())
+        return conv
 
 
 class Step(nn.Module):

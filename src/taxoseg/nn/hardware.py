@@ -1,6 +1,7 @@
 """Choose a device and a precision, and get the most from them."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from taxoseg.errors import InputError
+from taxoseg.team import launched_rank
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -60,6 +62,14 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     kind, _, number = (here[0] if device == "auto" else device).partition(":")
     if kind not in here or (number and not (number.isdecimal() and int(number) < counts[kind])):
         raise InputError(f"There is no device {device!r} on this machine. Choose from: auto, {', '.join(here)}.")
+    if launched_rank() is not None and kind != "cpu":
+        number = os.environ["LOCAL_RANK"]
+        if kind != "cuda" or ":" in device or int(number) >= counts[kind]:
+            raise InputError(
+                f"Each process needs a CUDA device of its own, and this machine has {counts['cuda']}. "
+                "Choose them with CUDA_VISIBLE_DEVICES, start fewer processes, or add `--device cpu`."
+            )
+        torch.cuda.set_device(int(number))
     if kind == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:  # emulated bf16 is slower than fp32

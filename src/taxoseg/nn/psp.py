@@ -32,8 +32,10 @@ class PyramidPooling(nn.Module):
         rows, columns = (
             torch.arange(n, device=x.device, dtype=torch.promote_types(x.dtype, torch.float)) for n in (height, width)
         )
-        averages = [torch.kron(_averaging(n, rows), _averaging(n, columns)) for n in BINS]
-        pooled = torch.cat(averages).to(x.dtype) @ x.flatten(2).mT  # (B, 50, C)
+        averages = [_averaging(n, rows)[:, None, :, None] * _averaging(n, columns)[:, None] for n in BINS]
+        pooled = (
+            torch.cat([bins.flatten(0, 1) for bins in averages]).flatten(1).to(x.dtype) @ x.flatten(2).mT
+        )  # (B, 50, C)
         terms = []
         for n, bins, branch, fuse in zip(BINS, pooled.split([n * n for n in BINS], 1), self.branches, self.fuse_pooled):
             y = fuse(branch(bins.mT.unflatten(2, (n, n))))  # (B, 3 * 3 * width, n, n)
@@ -47,7 +49,8 @@ def _averaging(bins: int, at: Tensor) -> Tensor:
     """(bins, length): adaptive average pooling as a matrix, which unlike the operator exports at any size."""
     length = at.shape[0]
     index = torch.arange(bins, device=at.device)[:, None]
-    inside = (((at + 1) * bins > index * length) & (at * bins < (index + 1) * length)).to(at.dtype)
+    cell = torch.arange(length, device=at.device)  # in integers, which an engine can't round to bf16
+    inside = (((cell + 1) * bins > index * length) & (cell * bins < (index + 1) * length)).to(at.dtype)
     return inside / inside.sum(1, keepdim=True)
 
 

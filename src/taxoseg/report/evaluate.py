@@ -12,10 +12,17 @@ from taxoseg.metrics import Scores
 from taxoseg.report.comparison import MAX_RIVALS, check_comparable, compare
 from taxoseg.report.gallery import Gallery
 from taxoseg.report.page import check_destination, write_report
+from taxoseg.team import Team
 
 
 def evaluate_with_report(
-    model: Model, examples: Sequence[Example], tta: bool, path: Path, run: Path | None, others: Mapping[str, Model]
+    model: Model,
+    examples: Sequence[Example],
+    tta: bool,
+    path: Path,
+    run: Path | None,
+    others: Mapping[str, Model],
+    team: Team,
 ) -> Scores:
     check_destination(path)
     if len(others) > MAX_RIVALS:
@@ -23,10 +30,13 @@ def evaluate_with_report(
     for name, other in others.items():
         check_comparable(name, other, model.taxonomy)
     gallery = Gallery(examples)
-    evaluation = Evaluation(model, examples, tta, [gallery])
+    evaluation = Evaluation(model, examples, tta, [gallery], team=team)
+    gallery.join(team)
+    scores = evaluation.scores()
+    if not team.leads:
+        return scores
     shown = [snapshot.example for snapshots in gallery.chosen() for snapshot in snapshots]
     rivals = [compare(name, other, examples, shown, tta) for name, other in others.items()]
-    scores = evaluation.scores()
     write_report(path, evaluation, scores, gallery, run, rivals)
     say(f"The report is in {path}.")
     return scores

@@ -1,7 +1,7 @@
 """Pick the images that a report shows, as they go by, in memory that doesn't grow with their number."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from taxoseg.data.graphs import Contacts
 from taxoseg.images import resize_labels
 from taxoseg.infer.scene import Scene
 from taxoseg.report.suspects import Suspect, find_suspects
+from taxoseg.team import Team
 
 T = TypeVar("T")
 SIDE = 480  # of a picture on the page, at most
@@ -59,7 +60,7 @@ class Gallery:
         self.suspects: Best[Suspect] = Best(SUSPECTS_LISTED)
         self.suspect_pictures: Best[tuple[Suspect, Snapshot]] = Best(SUSPECTS_SHOWN)
         self.contacts = Contacts(len(taxonomy))
-        self._members = taxonomy.members()
+        self._examples, self._members = examples, taxonomy.members()
 
     def __call__(self, example: Example, truth: np.ndarray, scene: Scene) -> None:
         small, predicted = shrink(truth), shrink(scene.labels)
@@ -72,11 +73,38 @@ class Gallery:
             return Snapshot(example, photo, small, predicted, wrong)
 
         self.contacts.add(small)
-        self.worst.offer((wrong, example.image.digest), snapshot)
-        self.typical.offer(example.image.digest, snapshot)
-        for suspect in find_suspects(example, truth, scene, self._members):
+        suspects = find_suspects(example, truth, scene, self._members)
+        self._list(suspects)
+        self._offer(example, wrong, suspects, snapshot)
+
+    def _list(self, suspects: Iterable[Suspect]) -> None:
+        for suspect in suspects:
             self.suspects.offer(suspect, lambda: suspect)  # noqa: B023
-            self.suspect_pictures.offer(suspect, lambda: (suspect, snapshot()))  # noqa: B023
+
+    def _offer(self, example: Example, wrong: float, suspects: Iterable[Suspect], make: Callable[[], Snapshot]) -> None:
+        self.worst.offer((wrong, example.image.digest), make)
+        self.typical.offer(example.image.digest, make)
+        for suspect in suspects:
+            self.suspect_pictures.offer(suspect, lambda: (suspect, make()))  # noqa: B023
+
+    def join(self, team: Team) -> None:
+        """Take in what the other members saw."""
+        for suspects, contacts, pictures in team.others(self._state):
+            self._list(Suspect(*fields) for fields in suspects)
+            for own, other in zip(vars(self.contacts).values(), contacts):
+                own += other
+            for place, photo, truth, predicted, wrong, shown in pictures:
+                made = Snapshot(self._examples[place], Image.fromarray(photo), truth, predicted, wrong)
+                self._offer(made.example, wrong, (Suspect(*fields) for fields in shown), lambda: made)  # noqa: B023
+
+    def _state(self) -> tuple[Any, ...]:
+        shown = self.suspect_pictures.items
+        snapshots = {s.example: s for s in (*self.worst.items, *self.typical.items, *(s for _, s in shown))}
+        pictures = [
+            (self._examples.index(example), np.asarray(photo), *rest, [one for one, s in shown if s.example is example])
+            for example, photo, *rest in snapshots.values()
+        ]
+        return self.suspects.items, list(vars(self.contacts).values()), pictures
 
     def chosen(self) -> tuple[list[Snapshot], list[Snapshot]]:
         """The worst images, and typical ones that aren't among them. A small split is shared between the two."""

@@ -55,7 +55,7 @@ def write_report(
     occurring = counts.sum(0) + counts.sum(1) > 0
     graph = gallery.contacts.graph("conn") if model.engine.graph is None else model.engine.graph
     richest = max(typical + worst, key=lambda snapshot: len(np.unique(snapshot.predicted)))
-    scene = model.parse(richest.example.pixels(model.card.bands))
+    scene = model.parse_example(richest.example)
     csv = suspects_csv(gallery.suspects.items)
     colours = ["#" + bytes(colour).hex() for colour in node_colours(taxonomy)]
 
@@ -104,9 +104,10 @@ def write_report(
 
 
 def _picture(snapshot: Snapshot, name: str, rivals: Sequence[Rival], suspect: Suspect | None = None) -> dict[str, Any]:
+    sample = snapshot.example.sample
     answers = [(name, snapshot.predicted), *((rival.name, rival.predicted[snapshot.example]) for rival in rivals)]
     return {
-        "file": "/".join([*snapshot.example.sample.name.split("/")[:-1], snapshot.example.sample.image.name]),
+        "file": sample.name if sample.part else "/".join([*sample.name.split("/")[:-1], sample.image.name]),
         "shape": snapshot.example.image.shape,
         "size": snapshot.photo.size,
         "wrong": snapshot.wrong,
@@ -114,6 +115,7 @@ def _picture(snapshot: Snapshot, name: str, rivals: Sequence[Rival], suspect: Su
         "truth": figures.packed(snapshot.truth),
         "answers": [(who, figures.packed(nodes)) for who, nodes in answers],
         "suspect": suspect,
+        "corner": (sample.part or (0, 0))[:2],
     }
 
 

@@ -51,6 +51,7 @@ def find_suspects(example: Example, truth: np.ndarray, scene: Scene, members: np
             y, x = np.nonzero(regions == region)
             winner = np.bincount(winners[y, x]).argmax()
             box = np.round(np.array([[y.min(), x.min()], [y.max() + 1, x.max() + 1]]) * scale).astype(int)
+            box += (example.sample.part or (0, 0))[:2]  # in the file, not the tile
             files = (str(example.sample.image), str(example.sample.mask))
             names = (example.taxonomy[node], example.taxonomy[winner])
             sure = round(float(p[y, x, winner].mean()), 3)

@@ -78,3 +78,17 @@ def summary_text(summary: Mapping[str, Any]) -> str:
     found = [f"Layout: {summary['layout']}", f"Labels: {summary['encoding'] or 'not read'}", f"Images: {splits}"]
     problems = [f"{problem['severity'].capitalize()}: {problem['message']}" for problem in summary["problems"]]
     return "\n".join([*found, *summary["notes"], "", table(rows), "", *(problems or ["No problems."])])
+
+
+def export_text(result: dict[str, Any]) -> str:
+    least = min(result["agreement"].values())
+    lines = [
+        f"Wrote {result['file']} ({result['bytes'] / 1e6:.1f} MB).",
+        f"In fp32 it agrees with PyTorch on {least:.3%} of the pixels or more, at {', '.join(result['agreement'])}.",
+    ]
+    if int8 := result.get("int8"):
+        lines.append(
+            f"With int8, the mIoU on {int8['images']:,} validation images goes from {percent(int8['miou_before'])} "
+            f"to {percent(int8['miou'])}: a cost of {100 * int8['cost']:.1f} points."
+        )
+    return "\n".join(lines)

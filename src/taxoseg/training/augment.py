@@ -1,5 +1,7 @@
 """Augmentation of a whole batch on the device, with separate draws for each image."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -8,12 +10,19 @@ PADDING = -2
 """The label of pixels outside the image. Like VOID, it indexes a table from its end."""
 
 
-def warp(pixels: Tensor, labels: Tensor, crop: tuple[int, int], zoom: Tensor, mirror: Tensor) -> tuple[Tensor, Tensor]:
-    """Enlarge each image about its top left corner by `zoom`, cut it to `crop`, and flip it if `mirror` is -1."""
-    y, x = (torch.arange(side, device=pixels.device) + 0.5 for side in crop)
+def warp_grid(canvas: Sequence[int], crop: Sequence[int], zoom: Tensor, mirror: Tensor, stride: int = 1) -> Tensor:
+    """Where to sample each image, to enlarge it about its top left corner by `zoom` and cut it to `crop`.
+
+    It is flipped where `mirror` is -1. The grid has a point for each cell of `stride` pixels.
+    """
+    y, x = ((torch.arange(side // stride, device=zoom.device) + 0.5) * stride for side in crop)
     x = crop[1] / 2 + (x - crop[1] / 2) * mirror[:, None]
-    y, x = (2 * at / (zoom[:, None] * side) - 1 for at, side in zip((y, x), pixels.shape[2:]))
-    grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=3)
+    y, x = (2 * at / (zoom[:, None] * side) - 1 for at, side in zip((y, x), canvas))
+    return torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=3)
+
+
+def warp(pixels: Tensor, labels: Tensor, crop: tuple[int, int], zoom: Tensor, mirror: Tensor) -> tuple[Tensor, Tensor]:
+    grid = warp_grid(pixels.shape[2:], crop, zoom, mirror)
     moved = F.grid_sample((labels[:, None] - PADDING).float(), grid, mode="nearest", align_corners=False)
     return F.grid_sample(pixels.float(), grid, align_corners=False), moved[:, 0].to(labels.dtype) + PADDING
 

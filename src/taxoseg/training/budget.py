@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from taxoseg.config import Settings
+from taxoseg.training.checkpoint import Progress
 
 _READING = 0.2  # of what is left, at most, for a pass over the files
 _IMAGES_A_MINUTE = 20_000  # more than a run could train on, and few enough to keep track of quickly
@@ -32,6 +33,17 @@ class Budget:
     def elapsed(self) -> float:
         return time.monotonic() - self.started
 
+    def note(self, progress: Progress) -> None:
+        now = time.monotonic()
+        progress.elapsed = self.elapsed
+        progress.training_left, progress.scoring_left = (end and end - now for end in (self.training, self.scoring))
+
+    def restore(self, progress: Progress) -> None:
+        """Go on with the time that was left. What it took to get ready again doesn't count."""
+        now = time.monotonic()
+        self.started = now - progress.elapsed
+        self.training, self.scoring = (left and now + left for left in (progress.training_left, progress.scoring_left))
+
     def share_for_reading(self) -> float | None:
         """When a pass over the files that begins now must end."""
         now = time.monotonic()
@@ -57,12 +69,19 @@ class Budget:
         needed = 1.15 * images * (seconds_each + _REPORTING) + 1
         self.training = self.scoring - max(min(needed, _SCORING * left), seconds_each)
 
-    def watched(self, settings: Settings) -> int:
-        """How many validation images to follow during training. They are scored five times."""
-        if self.training is None:
-            return min((settings.steps or 0) // 10, 12)
-        cost = self._seconds_each * (2 if settings.frozen else 5)
-        return min(int(_WATCHING * (self.training - self.started) / cost), 12)
+    def watched(self, settings: Settings, images: int) -> int:
+        """How many of the validation images to score each time during training."""
+        assert settings.validations and settings.batch_size
+        if settings.patience:
+            return images
+        if self.training is not None:
+            cost = self._seconds_each * (2 if settings.frozen else settings.validations)
+            return min(
+                int(_WATCHING * (self.training - self.started) / cost), 12 if settings.frozen else images, images
+            )
+        steps = settings.steps or 0
+        affordable = 0 if settings.frozen else steps * settings.batch_size // (50 * settings.validations)
+        return min(max(min(steps // 10, 12), affordable), images)
 
     def features(self, first_pass: bool) -> float:
         """When to stop computing features. A new image is worth more time than another view of an old one."""

@@ -5,47 +5,55 @@ speed so far, so the schedule completes on time even if the machine slows down. 
 run's `pace`; given again, they repeat it exactly.
 """
 
+import functools
 import itertools
 import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from taxoseg.config import LEGS
+from taxoseg.config import LEGS, Settings
+from taxoseg.team import ALONE, Team
+from taxoseg.training.checkpoint import Progress
 
 # Two short legs measure the speed, and short ones at the end land on the deadline.
 _EDGES = (0, 0.001, 0.01, *np.linspace(0.05, 0.95, LEGS - 5).tolist(), 0.98, 0.995, 1)
 
 
 class Clock:
-    def __init__(self, steps: int | None, pace: Sequence[int] | None = None, deadline: float | None = None) -> None:
-        self.total = steps or 0
+    """It goes on from `progress`, and notes its decisions there. Only a team's leader needs the deadline."""
+
+    def __init__(self, settings: Settings, progress: Progress, deadline: float | None, team: Team = ALONE) -> None:
+        self.total = settings.steps or sum(progress.pace)
         """The number of steps, or the latest estimate of it."""
-        self.pace: list[int] = []
-        self._given, self._deadline = pace, deadline
+        self._settings, self._progress, self._deadline, self._team = settings, progress, deadline, team
 
     def legs(self) -> Iterator[Sequence[float]]:
-        """For each leg, the progress at each of its steps. The caller finishes a leg before asking for more."""
-        if self._deadline is None and self._given is None:
-            every = (np.arange(self.total) + 0.5) / self.total
-            yield from (leg.tolist() for leg in np.array_split(every, min(self.total, max(20, self.total // 200))))
-            return
-        seconds = None
-        for i, (start, end) in enumerate(itertools.pairwise(_EDGES)):
-            count = self._given[i] if self._given is not None else self._fit(start, end, seconds)
-            self.pace.append(count)
-            if count:
+        """For each leg, the share of the schedule at each step to come. The caller finishes one before the next."""
+        done = self._progress.step
+        for whole in self._timed() if self._settings.minutes or self._settings.pace else self._even():
+            leg, done = whole[done:].tolist(), max(done - len(whole), 0)
+            if leg:
                 began = time.monotonic()
-                yield (start + (end - start) * (np.arange(count) + 0.5) / count).tolist()
-                seconds = (time.monotonic() - began) / count
-        self.total = sum(self.pace)
+                yield leg
+                self._progress.step_seconds = (time.monotonic() - began) / len(leg)
 
-    def _fit(self, start: float, end: float, seconds: float | None) -> int:
+    def _even(self) -> Iterator[np.ndarray]:
+        count = max(20, self.total // 200, self._settings.validations or 0)
+        return iter(np.array_split((np.arange(self.total) + 0.5) / self.total, count))
+
+    def _timed(self) -> Iterator[np.ndarray]:
+        pace, given = self._progress.pace, self._settings.pace
+        for i, (start, end) in enumerate(itertools.pairwise(_EDGES)):
+            if i == len(pace):
+                pace.append(given[i] if given else self._team.lead(functools.partial(self._fit, start, end)))
+            yield start + (end - start) * (np.arange(pace[i]) + 0.5) / max(pace[i], 1)
+
+    def _fit(self, start: float, end: float) -> int:
         assert self._deadline is not None
-        if seconds is None:
-            self.total = 1
+        if (seconds := self._progress.step_seconds) is None:
             return 1
         affordable = max(self._deadline - time.monotonic(), 0) / seconds
-        self.total = sum(self.pace) + int(affordable)
+        self.total = sum(self._progress.pace) + int(affordable)
         share = affordable * (end - start) / (1 - start)
-        return min(max(round(share), start < _EDGES[2]), int(affordable))
+        return min(max(round(share), int(start < _EDGES[2])), int(affordable))

@@ -2,7 +2,9 @@
 
 import math
 import re
+import statistics
 from collections.abc import Sequence
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -17,7 +19,12 @@ from taxoseg.nn.hardware import Hardware
 from taxoseg.nn.network import HEADS, Network
 from taxoseg.taxonomy import Taxonomy
 
-PRESETS = {"default": "vit_small_patch14_dinov2.lvd142m/light"}
+PRESETS = {
+    "default": "vit_small_patch14_dinov2.lvd142m/light",
+    "fast": "mobilenetv3_large_100.ra_in1k/light",
+    "accurate": "vit_base_patch14_dinov2.lvd142m/light",
+}
+_WIDTHS = {"fast": 96, "accurate": 256}
 # A mirrored left arm is a right arm. Face and body parts are often called l_eye or rightShoe.
 _SIDED = re.compile(r"(?<![a-z])([Ll]eft|[Rr]ight)(?![a-z])|LEFT|RIGHT|^[lrLR][_ -]|[_ -][lrLR]$")
 
@@ -39,6 +46,7 @@ def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) 
     pretrained_for_it = "dinov2" in backbone or "dinov3" in backbone
     settings = settings.filled(
         model="default",
+        width=_WIDTHS.get(settings.model or ""),
         method=("flat",),
         flip=not any(map(_SIDED.search, taxonomy)),
         output_stride=32 if head == "light" else 16 if hardware.is_cpu else 8,
@@ -75,15 +83,17 @@ def architecture(settings: Settings, taxonomy: Taxonomy) -> Architecture:
     )
 
 
-def usual_size(examples: Sequence[Example], network: Network, hardware: Hardware) -> int:
+def usual_size(examples: Sequence[Example], network: Network, hardware: Hardware) -> int | Literal["native"]:
     """The side of a square with as many pixels as the network should see of each image."""
+    if any(example.sample.part for example in examples):
+        return "native"
     side = float(np.median([math.sqrt(math.prod(example.image.shape)) for example in examples]))
     if network.backbone.is_transformer:  # its patches are coarse, so it gains from a larger image
         return round(min(max(4 / 3 * side, min(3 * side, 336), 128), 640 if hardware.is_cpu else 896))
     return round(min(max(side, 128), 512 if hardware.is_cpu else 1448))
 
 
-def framing(settings: Settings, network: Network) -> Framing:
+def framing(settings: Settings, network: Network, examples: Sequence[Example]) -> Framing:
     assert settings.size
     native = settings.size == "native"
     widest = (576, 576) if network.backbone.is_transformer else (2048, 2048)
@@ -93,13 +103,14 @@ def framing(settings: Settings, network: Network) -> Framing:
         multiple=network.backbone.multiple,
         tta_zooms=settings.tta_zooms,
         mirror=bool(settings.flip),
+        usual=statistics.median_low((math.prod(e.image.shape), e.image.shape) for e in examples)[1],
     )
 
 
 def after_building(settings: Settings, examples: Sequence[Example], network: Network, hardware: Hardware) -> Settings:
     """`settings.size` must have been settled."""
-    frame, given_lr = framing(settings, network), settings.lr
-    shape = np.median([frame.shape(*example.image.shape) for example in examples], axis=0)
+    frame, given_lr = framing(settings, network, examples), settings.lr
+    shape = np.median([example.scaled_shape(frame) for example in examples], axis=0)
     if settings.frozen:  # the maps already hold their context, so many small crops teach more than a few large
         crop = np.minimum(shape, 160 if network.detail else 512)
         settings = settings.filled(batch_size=16, zoom=(0.8, 1.25), backbone_lr=0.0)

@@ -1,52 +1,89 @@
-"""Run a frozen backbone once over the training images."""
+"""What is computed once before training: a frozen backbone's maps, and a teacher's answers."""
 
 import itertools
 import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from taxoseg.config import Settings
-from taxoseg.console import Bar
+from taxoseg.console import Bar, say, track
 from taxoseg.data.example import Example
 from taxoseg.errors import InputError
 from taxoseg.nn.engine import TorchEngine
+from taxoseg.nn.hardware import Hardware
+from taxoseg.team import Team
 from taxoseg.training.budget import Budget
+from taxoseg.training.prepare import Prepared
 from taxoseg.training.sampling import varied_order
 from taxoseg.training.store import Store
 from taxoseg.training.views import View, extract_taps, nth_view
 
 
-def compute_features(
-    sources: Sequence[Sequence[Example]],
-    engine: TorchEngine,
-    store: Store,
-    settings: Settings,
-    budget: Budget,
+def views_for(
+    prepared: Prepared, hardware: Hardware, store: Store, budget: Budget, team: Team, exactly: bool
+) -> tuple[list[list[View]], Settings]:
+    """The views of each data set, and the settings with their number. With `exactly`, all that those name must fit."""
+    settings, network, card, data = prepared
+    if not settings.frozen:
+        views = [[View(example) for example in examples] for examples in data.sources]
+        if data.teacher and settings.minutes:  # or the first legs would have hardly a step
+            _ask_teacher(prepared, views, store, budget, team)
+        return views, settings
+    views = _compute_features(prepared, TorchEngine(network, card, hardware), store, budget, team)
+    if not all(views) or (exactly and sum(map(len, views)) != settings.views):
+        raise InputError("The features don't fit in the cache. Make room on the disk, or raise `cache_gb`.")
+    if (seen := len({view.example for own in views for view in own})) < (images := sum(map(len, data.sources))):
+        say(f"This run has room for {seen:,} of the {images:,} training images.")
+    return views, replace(settings, views=sum(map(len, views)))
+
+
+def _ask_teacher(prepared: Prepared, views: list[list[View]], store: Store, budget: Budget, team: Team) -> None:
+    """What there is no time or room for is left until a batch needs it."""
+    keys = [(source, place) for source, own in enumerate(views) for place in range(len(own))]
+    for source, place in track(keys, "Asking the teacher", len(keys)):
+        kept = store.put((source, place), views[source][place].arrays(prepared.card, prepared.data.teacher))
+        if team.any(not kept or time.monotonic() > budget.features(first_pass=False)):
+            break
+
+
+def _compute_features(
+    prepared: Prepared, engine: TorchEngine, store: Store, budget: Budget, team: Team
 ) -> list[list[View]]:
     """Fill the store with views, until there are enough or the time or the room has run out.
 
     The views come in a fixed order, so their number is all that a repeat of the run needs to know.
+    Each process computes its share of them, and keeps all.
     """
+    settings, sources = prepared.settings, prepared.data.sources
     images = sum(map(len, sources))
     wanted = settings.views or min(max(2 * images, min(16 * images, 384)), max((settings.steps or 10**9) // 2, 8))
     wanted = max(wanted, len(sources))
     kept: list[list[View]] = [[] for _ in sources]
+
+    def compute(view: View) -> list[np.ndarray]:
+        arrays = view.arrays(engine.card, prepared.data.teacher)
+        return arrays + extract_taps(engine, arrays[2])
+
+    def computed() -> Iterator[tuple[int, View, list[np.ndarray]]]:
+        views = itertools.islice(_views(sources, settings), wanted)
+        while turn := list(itertools.islice(views, team.size)):
+            shares = team.gather([compute(view) for _, view in team.share(turn)])
+            yield from ((source, view, arrays) for (source, view), (arrays,) in zip(turn, shares[: len(turn)]))
+
     began = time.monotonic()
     with Bar("Computing features", wanted) as bar:
-        for done, (source, view) in enumerate(itertools.islice(_views(sources, settings), wanted), 1):
-            arrays = view.arrays(engine.card)
-            if not store.put((source, len(kept[source])), arrays + extract_taps(engine, arrays[-1])):
+        for done, (source, view, arrays) in enumerate(computed(), 1):
+            if team.any(not store.put((source, len(kept[source])), arrays)):
                 break
             kept[source].append(view)
             now, deadline = time.monotonic(), budget.features(first_pass=done < images)
             if not settings.views and done >= len(sources):
                 bar.revise(int(min(wanted, done + max(deadline - now, 0) * done / (now - began))))
-                if now > deadline:
+                if team.any(now > deadline):
                     break
             bar.advance()
-    if not all(kept):
-        raise InputError("One image's features don't fit in the cache. Lower `size`, or raise `cache_gb`.")
     return kept
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from taxoseg.nn.distributed import over_ranks
 from taxoseg.nn.layers import bilinear_matrix
 from taxoseg.taxonomy import VOID, Taxonomy
 
@@ -15,8 +16,18 @@ def node_table(rows: np.ndarray, void: object, padding: object) -> Tensor:
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean where `mask` holds, and zero, not NaN, if it holds nowhere."""
-    return (values * mask).sum() / mask.sum().clamp(min=1)
+    """The mean where `mask` holds in the whole team's batch, and zero, not NaN, if it holds nowhere."""
+    total, count = over_ranks(torch.stack([(values * mask).sum(), mask.sum()]))
+    return total / count.clamp(min=1)
+
+
+def _offsets(labels: Tensor, stride: int, phase: tuple[float, float]) -> list[int]:
+    return [int(share * min(stride, side)) for share, side in zip(phase, labels.shape[1:])]
+
+
+def points_of(labels: Tensor, stride: int, phase: tuple[float, float]) -> Tensor:
+    top, left = _offsets(labels, stride, phase)
+    return labels[:, top::stride, left::stride]
 
 
 def sample_points(logits: Tensor, labels: Tensor, stride: int, phase: tuple[float, float]) -> tuple[Tensor, Tensor]:
@@ -24,13 +35,12 @@ def sample_points(logits: Tensor, labels: Tensor, stride: int, phase: tuple[floa
 
     With a random `phase` this is an unbiased sample of the full-size loss, at a fraction of its cost.
     """
-    top, left = (int(share * min(stride, side)) for share, side in zip(phase, labels.shape[1:]))
     rows, columns = (
         bilinear_matrix(old, new, torch.arange(start, new, stride, device=logits.device))
-        for old, new, start in zip(logits.shape[2:], labels.shape[1:], (top, left))
+        for old, new, start in zip(logits.shape[2:], labels.shape[1:], _offsets(labels, stride, phase))
     )
     logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
-    return rows @ (logits @ columns.T), labels[:, top::stride, left::stride].long()
+    return rows @ (logits @ columns.T), points_of(labels, stride, phase).long()
 
 
 class ClassLoss(nn.Module):
@@ -65,7 +75,9 @@ class ClassLoss(nn.Module):
         place = nodes.clamp(0, classes - 1).flatten()
         area, overlap = (p.new_zeros(classes).index_add(0, place, x.flatten()) for x in (fine, true.exp() * fine))
         predicted = (p.flatten(2) @ fine.flatten(1)[..., None]).sum((0, 2))
-        return loss + self.jaccard * masked_mean(1 - overlap / (area + predicted - overlap + 1e-6), area > 0)
+        area, overlap, predicted = over_ranks(torch.stack([area, overlap, predicted]))
+        misses = (1 - overlap / (area + predicted - overlap + 1e-6)) * (area > 0)
+        return loss + self.jaccard * misses.sum() / (area > 0).sum().clamp(min=1)
 
 
 def log_sums(p: Tensor, members: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ class Pass(NamedTuple):
     labels: Tensor  # (B, H, W), at full size
     log_p: Tensor  # (B, classes, h, w), at the points where the main loss is taken
     points: Tensor  # (B, h, w): the labels at those points
+    taught: Tensor | None = None  # (B, classes, h, w): a teacher's log-probabilities, on a grid of their own
 
     def labels_at(self, shape: Sequence[int]) -> Tensor:
         """The label under the centre of each cell of a coarser grid."""

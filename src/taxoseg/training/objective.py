@@ -10,6 +10,7 @@ from taxoseg.training.hsnet import HSNet
 from taxoseg.training.loader import Batch
 from taxoseg.training.losses import ClassLoss, sample_points
 from taxoseg.training.method import Losses, Pass, Setup
+from taxoseg.training.teacher import TeacherLoss
 from taxoseg.training.tree import TreeLosses
 
 METHODS: dict[str, Callable[[Setup], nn.Module]] = {
@@ -30,13 +31,15 @@ class Objective(nn.Module):
         if settings.shuffle_tree:
             setup = setup._replace(taxonomy=setup.taxonomy.shuffled(settings.seed))
         self.methods = nn.ModuleList(build(setup) for name, build in METHODS.items() if settings.uses(name))
+        if settings.teacher:
+            self.methods.append(TeacherLoss(setup))
 
     def forward(self, batch: Batch) -> Losses:
         """The weighted terms of the loss, by name."""
         with self.hardware.autocast():
             output = self.network(batch.pixels, batch.taps)
         logits, points = sample_points(output.logits, batch.labels, self.stride, batch.phase)
-        step = Pass(output, batch.labels, logits.log_softmax(1), points)
+        step = Pass(output, batch.labels, logits.log_softmax(1), points, batch.taught)
         losses = {"main": self.weight * self.loss(step.log_p, points)}
         for method in self.methods:
             losses |= method(step)

@@ -1,7 +1,7 @@
 """Optimisers, and the learning rate along the schedule."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -52,6 +52,7 @@ class Optimiser:
     def __init__(self, objective: nn.Module, settings: Settings, hardware: Hardware) -> None:
         self.settings = settings
         named = [(name, p) for name, p in objective.named_parameters() if p.requires_grad]
+        self._names: dict[Tensor, str] = {parameter: name for name, parameter in named}
         blocks = {name: int(m[1]) + 1 for name, _ in named if (m := re.search(r"backbone.*?\.blocks\.(\d+)\.", name))}
         top = max(blocks.values(), default=0)
         groups: dict[tuple[bool, float, float], list[nn.Parameter]] = {}
@@ -79,6 +80,23 @@ class Optimiser:
         ]
         if muon:
             self.parts.append(Muon(muon, hardware.dtype))
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{self._names[parameter]}/{key}": value
+            for part in self.parts
+            for parameter, own in part.state.items()
+            for key, value in own.items()
+        }
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Each tensor gets its parameter's memory layout back, which the fused kernels rely on."""
+        groups = ((part, group) for part in self.parts for group in part.param_groups)
+        owners = {self._names[parameter]: (part, parameter) for part, group in groups for parameter in group["params"]}
+        for name, value in state.items():
+            (part, parameter), key = owners[name.rpartition("/")[0]], name.rpartition("/")[2]
+            laid_out = torch.empty_like(parameter if value.ndim else value, device=parameter.device)
+            part.state[parameter][key] = laid_out.copy_(value)
 
     def rate(self, progress: float) -> float:
         """A linear warm-up, then polynomial decay to zero. `progress` runs from 0 to 1."""

@@ -12,7 +12,9 @@ from taxoseg.config import Settings
 from taxoseg.console import say, track
 from taxoseg.data.bands import measure_bands
 from taxoseg.data.graphs import Contacts, shuffle_graph
+from taxoseg.errors import InputError
 from taxoseg.infer.model import Model
+from taxoseg.nn.backbone import check_backbone
 from taxoseg.nn.dependency import GraphConv
 from taxoseg.nn.engine import TorchEngine
 from taxoseg.nn.hardware import Hardware
@@ -23,7 +25,7 @@ from taxoseg.parallel import ahead
 from taxoseg.training import defaults
 from taxoseg.training.budget import Budget, seconds_for
 from taxoseg.training.sampling import varied_order
-from taxoseg.training.sources import TrainingData
+from taxoseg.training.sources import TrainingData, open_sources
 from taxoseg.training.transfer import Parent, inherit, transfer
 
 
@@ -31,10 +33,16 @@ class Prepared(NamedTuple):
     settings: Settings  # with nothing left open, but what only the clock can tell
     network: Network
     card: Card
+    data: TrainingData
 
 
-def prepare(settings: Settings, data: TrainingData, hardware: Hardware, budget: Budget) -> Prepared:
+def prepare(settings: Settings, hardware: Hardware, budget: Budget, processes: int = 1) -> Prepared:
+    """Given its own resolved settings, and no deadlines, it builds the same again."""
+    check_backbone(defaults.backbone_and_head(settings.model)[0])
+    data = open_sources(settings, settings.most_images or budget.most_images, budget.share_for_reading())
+    settings = replace(settings, most_images=data.most_images)
     parent = Parent(*load_model(model_file(Path(settings.from_)))) if settings.from_ else None
+    torch.manual_seed(settings.seed)
     settings = defaults.before_building(inherit(settings, parent.card) if parent else settings, data.taxonomy, hardware)
     spec = defaults.architecture(settings, data.taxonomy)
     bands = parent.card.bands if parent else measure_bands(data.everything)
@@ -47,25 +55,36 @@ def prepare(settings: Settings, data: TrainingData, hardware: Hardware, budget: 
     settings = _set_graph(network, settings, data, budget.share_for_reading())
 
     size = settings.size or defaults.usual_size(data.everything, network, hardware)
-    framing = defaults.framing(settings.filled(size=size), network)
+    framing = defaults.framing(settings.filled(size=size), network, data.everything)
     card = Card(Tree.of(data.taxonomy), replace(spec, width=network.width), bands, framing, tuple(data.held_out))
-    if settings.minutes:
+    if budget.scoring:
         model, example = Model(TorchEngine(network, card, hardware)), data.val[0]
-        seconds = seconds_for(lambda: model.parse(example.pixels(bands)))
+        seconds = seconds_for(lambda: model.parse_example(example))
         if settings.frozen and not settings.size and isinstance(size, int):
             factor, seconds = budget.choose_scale(seconds, len(data.everything), len(data.val))
             size = round(size * factor)
         budget.reserve_scoring(seconds, len(data.val))
     settings = defaults.after_building(settings.filled(size=size), data.everything, network, hardware)
+    if (settings.batch_size or 0) < processes * settings.accumulate:
+        raise InputError(
+            f"A batch of {settings.batch_size} can't be shared among {processes} processes in {settings.accumulate} "
+            "passes each. The batch size is that of all together: raise it."
+        )
+    where = f"{processes} x {hardware}" if processes > 1 else hardware
 
     backbone = "frozen, and its features are computed once" if settings.frozen else "trained too"
-    say(f"Model: {settings.model} with {', '.join(settings.method or ())}, on {hardware}. The backbone is {backbone}.")
+    say(f"Model: {settings.model} with {', '.join(settings.method or ())}, on {where}. The backbone is {backbone}.")
     if size != "native":
         say(f"Images are scaled to about {size}x{size} pixels, in their own shape. `--size` changes that.")
     if not settings.minutes and not settings.steps:
         settings = settings.filled(steps=defaults.usual_steps(settings, len(data.everything), hardware))
         say(f"Length: {settings.steps:,} steps, chosen for the data. `--minutes` or `--steps` changes that.")
-    return Prepared(settings, network, replace(card, framing=defaults.framing(settings, network)))
+    long = settings.patience or (settings.steps or 0) >= 10_000 or (settings.minutes or 0) >= 60
+    settings = settings.filled(validations=20 if long else 5)
+    settings = settings.filled(val_images=budget.watched(settings, len(data.val)))
+    return Prepared(
+        settings, network, replace(card, framing=defaults.framing(settings, network, data.everything)), data
+    )
 
 
 def _set_graph(network: Network, settings: Settings, data: TrainingData, deadline: float | None) -> Settings:

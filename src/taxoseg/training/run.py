@@ -1,69 +1,128 @@
 """One run, from settings to a stored and scored model."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import torch
 from msgspec.structs import replace
 
-from taxoseg.config import Settings
+from taxoseg.config import LEGS, Settings
 from taxoseg.console import duration, say
+from taxoseg.errors import DISK_FULL, RunError
 from taxoseg.metrics import Scores
-from taxoseg.nn.backbone import check_backbone
-from taxoseg.nn.engine import TorchEngine
-from taxoseg.nn.hardware import choose_hardware
+from taxoseg.nn.hardware import Hardware, choose_hardware
+from taxoseg.team import Team
+from taxoseg.training.average import Average
 from taxoseg.training.budget import Budget
-from taxoseg.training.clock import Clock
-from taxoseg.training.defaults import backbone_and_head
-from taxoseg.training.features import compute_features
+from taxoseg.training.checkpoint import Checkpoint, Progress, read_checkpoint
+from taxoseg.training.features import views_for
 from taxoseg.training.finish import finish
-from taxoseg.training.folder import REPORT_FILE, Log
+from taxoseg.training.folder import CHECKPOINT_FILE, FREE, REPORT_FILE, RunFolder
 from taxoseg.training.loader import Loader
-from taxoseg.training.loop import fit
+from taxoseg.training.log import Log
+from taxoseg.training.loop import Loop, Parts
 from taxoseg.training.method import Setup
 from taxoseg.training.objective import Objective
 from taxoseg.training.optimiser import Optimiser
 from taxoseg.training.prepare import Prepared, prepare
-from taxoseg.training.sources import TrainingData, open_sources
 from taxoseg.training.store import Store
-from taxoseg.training.views import View
-from taxoseg.training.watch import Watch
+from taxoseg.training.watch import LiveEngine, Watch
 
 
-def run(settings: Settings, out: Path, started: float) -> Scores:
-    """`started` is the `time.monotonic()` from which `minutes` counts."""
+def run(settings: Settings, out: Path, folder: RunFolder | None, started: float, team: Team) -> Scores:
+    """Only the leader has the `folder`, which is at `out`."""
     hardware = choose_hardware(settings.device, settings.precision)
-    check_backbone(backbone_and_head(settings.model)[0])
-    budget = Budget(settings.minutes, started)
-    data = open_sources(settings.data, settings.most_images or budget.most_images, budget.share_for_reading())
-    with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
-        torch.manual_seed(settings.seed)
-        prepared = prepare(settings, data, hardware, budget)
-        objective = hardware.place(Objective(Setup(data.as_labelled(), prepared.network, prepared.settings), hardware))
-        with closing(Log(out, started)) as log:
-            with closing(Store(out, settings.cache_gb * 1e9)) as store:
-                settings = _train(prepared, objective, data, store, budget, log)
-            scores = finish(prepared._replace(settings=settings), objective, data, out, budget.scoring)
-            log(step=settings.steps or 0, miou=scores["miou"])
-    say(f"Took {settings.steps:,} steps in {duration(budget.elapsed)}. Open {out / REPORT_FILE} to see it work.")
+    content = team.lead(lambda: folder and folder.checkpoint())
+    saved = read_checkpoint(content, out / CHECKPOINT_FILE) if content else None
+    if saved:
+        resolved = msgspec.convert(saved.progress.settings, Settings)
+        settings = replace(resolved, **{name: getattr(settings, name) for name in FREE})
+        say(f"Going on from step {saved.progress.step:,}.")
+    budget = Budget(settings.minutes if folder and not saved else None, started)
+    with _explained(out), torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
+        prepared = _prepare_together(settings, folder, hardware, budget, team)
+        with closing(Store(out, settings.memory_gb * 1e9, settings.cache_gb * 1e9)) as store:
+            prepared, objective, log, steps = _train(prepared, hardware, saved, store, budget, out, team)
+        scores = finish(prepared, objective, out, budget, team)
+        log(step=steps, miou=scores["miou"])
+        if folder:
+            folder.finish()
+    say(f"Took {steps:,} steps in {duration(budget.elapsed)}. Open {out / REPORT_FILE} to see it work.")
     return scores
 
 
+def _prepare_together(
+    settings: Settings, folder: RunFolder | None, hardware: Hardware, budget: Budget, team: Team
+) -> Prepared:
+    """The leader goes first, and settles what depends on the clock. The others then build the same."""
+    own: list[Prepared] = []
+
+    def lead() -> dict[str, Any]:
+        assert folder
+        own.append(prepared := prepare(settings, hardware, budget, team.size))
+        folder.begin(prepared.data.digests(), partial=bool(settings.minutes and prepared.data.most_images))
+        return prepared.settings.plain()
+
+    resolved = msgspec.convert(team.lead(lead), Settings)
+    prepared = own[0] if own else prepare(resolved, hardware, budget, team.size)
+    if team.size > 1 and len(set(team.gather(prepared.data.digest()))) > 1:
+        raise RunError("The processes don't all see the same data. Give every machine the same files, at one path.")
+    return prepared
+
+
 def _train(
-    prepared: Prepared, objective: Objective, data: TrainingData, store: Store, budget: Budget, log: Log
-) -> Settings:
-    """Train the network in place. The settings come back with what the clock decided."""
-    (settings, network, card), hardware = prepared, objective.hardware
-    if settings.frozen:
-        views = compute_features(data.train, TorchEngine(network, card, hardware), store, settings, budget)
-        settings = replace(settings, views=sum(map(len, views)))
-        if (seen := len({view.example for own in views for view in own})) < len(data.everything):
-            say(f"This run has room for {seen:,} of the {len(data.everything):,} training images.")
-    else:
-        views = [[View(example) for example in examples] for examples in data.train]
-    loader = Loader(views, store, card, settings, hardware, network.backbone.strides if settings.frozen else ())
-    clock = Clock(settings.steps, settings.pace, budget.training)
-    watch = Watch(network, card, hardware, bool(settings.frozen), data.val, budget.watched(settings), log)
-    fit(objective, Optimiser(objective, settings, hardware), loader, clock, log, watch.after)
-    watch.check(clock.total)
-    return replace(settings, minutes=None, steps=clock.total, pace=tuple(clock.pace) or None)
+    prepared: Prepared,
+    hardware: Hardware,
+    saved: Checkpoint | None,
+    store: Store,
+    budget: Budget,
+    out: Path,
+    team: Team,
+) -> tuple[Prepared, Objective, Log, int]:
+    """Gives the network to store, with settings that hold what the clock decided, and the steps taken."""
+    settings, network, card, data = prepared
+    objective = hardware.place(Objective(Setup(data.as_labelled(), network, settings), hardware))
+    if saved:  # before the features, which must come from the very backbone that was trained on
+        objective.load_state_dict(saved.parts["objective"])
+    views, settings = views_for(prepared, hardware, store, budget, team, exactly=bool(saved))
+    if saved:
+        budget.restore(saved.progress)
+    progress = saved.progress if saved else Progress(settings.plain())
+    log = Log(out if team.leads else None, budget.started, progress.log_lines)
+    average = Average(network, settings.ema, bool(settings.frozen))
+    watch = Watch(
+        LiveEngine(average.network, card, hardware, bool(settings.frozen)), data.val, settings, progress, log, team
+    )
+    parts = Parts(objective, Optimiser(objective, settings, hardware), average, watch)
+    if saved:
+        parts.restore(saved)
+    strides = network.backbone.strides if settings.frozen else ()
+    loader = Loader(views, store, card, settings, hardware, strides, data.teacher, team)
+    Loop(parts, settings, progress, budget, log, out / CHECKPOINT_FILE, team).fit(loader)
+    if settings.minutes:
+        pace = (*progress.pace, *[0] * LEGS)[:LEGS]
+        settings = replace(settings, minutes=None, steps=progress.step, pace=pace)
+    card = replace(card, training={"steps": progress.step, "kept_step": watch.keep_best(progress.step)})
+    return Prepared(settings, average.network, card, data), objective, log, progress.step
+
+
+@contextmanager
+def _explained(out: Path) -> Iterator[None]:
+    """Turn what a machine runs out of into a message."""
+    try:
+        yield
+    except (OSError, RuntimeError, MemoryError) as error:
+        whole = "The last checkpoint is whole. " if (out / CHECKPOINT_FILE).exists() else ""
+        cause = error.__context__ if isinstance(error, RunError) else error
+        if isinstance(cause, OSError) and cause.errno in DISK_FULL:
+            raise RunError(f"The disk of {out} is full. {whole}Make room, and add --resume to go on.") from None
+        words = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+        if isinstance(error, MemoryError) or any(word in str(error) for word in words):
+            raise RunError(
+                f"The memory ran out. {whole}Add --resume with `--set accumulate=2` or `--set recompute=true`, which "
+                "train on the same batch in less; or start again with a smaller `batch_size` or `crop`."
+            ) from None
+        raise

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MEMORY_BYTES = 1_500_000_000
+from taxoseg.parallel import local_processes
 
 
 class _OnDisk(NamedTuple):
@@ -24,12 +24,13 @@ class Store:
     The file goes when the process does, however that ends, so it can never serve stale data.
     """
 
-    def __init__(self, folder: Path, disk_bytes: float) -> None:
+    def __init__(self, folder: Path, memory_bytes: float, disk_bytes: float) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._lock = threading.Lock()
         self._entries: dict[Hashable, list[np.ndarray | _OnDisk]] = {}
-        self._memory_left = MEMORY_BYTES
-        self._disk_left = min(disk_bytes, shutil.disk_usage(folder).free / 2)
+        self._memory_left = memory_bytes
+        self._disk_left = min(disk_bytes, shutil.disk_usage(folder).free / 2 / local_processes())
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._entries

@@ -19,9 +19,10 @@ from taxoseg.infer.model import Model
 from taxoseg.metrics import Confusion, Scores
 from taxoseg.nn.store import open_engine
 from taxoseg.report.study import study_csv, study_markdown, summarise
+from taxoseg.team import Team
 from taxoseg.training.defaults import backbone_and_head
-from taxoseg.training.folder import METRICS_FILE, check_free
-from taxoseg.training.run import run
+from taxoseg.training.folder import FREE, METRICS_FILE, check_free
+from taxoseg.training.start import start
 
 _SHARED_FILE = "settings.json"
 
@@ -58,7 +59,7 @@ def row_settings(row: Row, base: Settings, seed: int) -> Settings:
     return build_settings(None, changes)
 
 
-def run_study(name: str | Path, base: Settings, out: Path, seeds: int, split: str | None) -> dict[str, Any]:
+def run_study(name: str | Path, base: Settings, out: Path, seeds: int, split: str | None, team: Team) -> dict[str, Any]:
     """Train and score whatever `out` doesn't hold yet. Studies in one folder share the runs they have in common.
 
     A seed is finished for all rows before the next begins, and the tables are written after every run.
@@ -67,44 +68,53 @@ def run_study(name: str | Path, base: Settings, out: Path, seeds: int, split: st
     if seeds < 1:
         raise InputError(f"--seeds must be 1 or more, not {seeds}.")
     plan = [(i, row_settings(row, base, base.seed + n)) for n in range(seeds) for i, row in enumerate(study.rows)]
-    _claim(out, base)
+    team.lead(lambda: _claim(out, base))
     found: list[list[Scores]] = [[] for _ in study.rows]
     result: dict[str, Any] = {}
     for count, (i, settings) in enumerate(plan, 1):
         row = study.rows[i]
         say(f"[{count}/{len(plan)}] {row.name}, seed {settings.seed}")
-        scores = _scores(settings, out / "runs" / _folder_name(row) / f"seed-{settings.seed}", split, study.tta)
+        scores = _scores(settings, out / "runs" / _folder_name(row) / f"seed-{settings.seed}", split, study.tta, team)
         top = scores["summed"] if row.summed else {**scores, "miou": scores["levels"][0]["miou"]}
         found[i].append(
             {"miou": scores["miou"], "top_miou": top["miou"], "cross_group_error": top["cross_group_error"]}
         )
         rows = [summarise(row.name, row.paper, runs) for row, runs in zip(study.rows, found) if runs]
         result = {"study": Path(name).stem, "about": study.about, "split": split or "val", "rows": rows}
-        write_text(out / f"{result['study']}.md", study_markdown(result))
-        write_text(out / f"{result['study']}.csv", study_csv(result))
+        if team.leads:
+            write_text(out / f"{result['study']}.md", study_markdown(result))
+            write_text(out / f"{result['study']}.csv", study_csv(result))
     return result
 
 
-def _scores(settings: Settings, folder: Path, split: str | None, tta: bool) -> Scores:
+def _scores(settings: Settings, folder: Path, split: str | None, tta: bool, team: Team) -> Scores:
     path = folder / f"scores-{_safe(split or 'val')}{'-tta' * tta}.json"
-    if not path.exists():
-        if not (folder / METRICS_FILE).exists():  # which a run writes last
-            run(settings, folder, time.monotonic())
-        model = Model(open_engine(folder / MODEL_FILE, settings.device))
-        examples = examples_to_score(model, settings.data[0], split)
-        by_sums = Confusion(model.taxonomy)
-        evaluation = Evaluation(
-            model, examples, tta, [lambda _, truth, s: by_sums.add(truth, s.at_level(1, summed=True))]
-        )
-        top = by_sums.scores()
-        summed = {"miou": top["levels"][0]["miou"], "cross_group_error": top["cross_group_error"]}
-        write_json(path, evaluation.scores() | {"summed": summed})
-    return read_json(path)
+
+    def score() -> Scores:
+        if not path.exists():
+            model = Model(open_engine(folder / MODEL_FILE, settings.device))
+            examples = examples_to_score(model, settings.data[0], split)
+            by_sums = Confusion(model.taxonomy)
+            evaluation = Evaluation(
+                model, examples, tta, [lambda _, truth, s: by_sums.add(truth, s.at_level(1, summed=True))]
+            )
+            top = by_sums.scores()
+            summed = {"miou": top["levels"][0]["miou"], "cross_group_error": top["cross_group_error"]}
+            write_json(path, evaluation.scores() | {"summed": summed})
+        return read_json(path)
+
+    if not team.lead((folder / METRICS_FILE).exists):  # which a run writes last
+        start(lambda _: settings, folder, overwrite=False, resume=True, started=time.monotonic(), team=team)
+    return team.lead(score)
 
 
 def _claim(out: Path, base: Settings) -> None:
     """Runs made under other settings must never be averaged with these."""
-    now = msgspec.json.decode(msgspec.json.encode(msgspec.structs.replace(base, seed=0, device="auto")))
+    now = {
+        name: value
+        for name, value in base.plain().items()
+        if name in ("data", "unlabelled") or name not in (*FREE, "seed")
+    }
     if not (out / _SHARED_FILE).exists():
         check_free(out, overwrite=False, mend="Choose another --out.")
         return write_json(out / _SHARED_FILE, now)

@@ -10,6 +10,7 @@ from taxoseg.card import Card
 from taxoseg.data.example import Example
 from taxoseg.images import resize, resize_labels
 from taxoseg.nn.engine import TorchEngine
+from taxoseg.training.teacher import TEACHER_STRIDE, Teacher
 
 GRID = 8
 """The stride of the small copy of the labels in which a class is looked for."""
@@ -25,26 +26,28 @@ class View(NamedTuple):
     corner: tuple[float, float] | None = None  # where its window lies, from 0 to 1, if it has one
 
     def shape(self, card: Card) -> tuple[int, int]:
-        height, width = card.framing.shape(*self.example.image.shape, self.zoom)
+        height, width = self.example.scaled_shape(card.framing, self.zoom)
         if self.corner and (window := card.framing.window):
             return min(height, card.framing.snap(window[0])), min(width, card.framing.snap(window[1]))
         return height, width
 
-    def arrays(self, card: Card) -> list[np.ndarray]:
-        """The label grid, the labels and the pixels."""
-        whole = card.framing.shape(*self.example.image.shape, self.zoom)
-        labels, pixels = (
-            resize_labels(self.example.labels(), whole),
-            resize(self.example.pixels(card.bands), whole),
-        )
-        shape = self.shape(card)
-        top, left = (round(at * (full - side)) for at, full, side in zip(self.corner or (0, 0), whole, shape))
-        labels, pixels = (x[top : top + shape[0], left : left + shape[1]] for x in (labels, pixels))
-        if self.flip:
-            labels, pixels = labels[:, ::-1], pixels[:, ::-1]
+    def arrays(self, card: Card, teacher: Teacher | None = None) -> list[np.ndarray]:
+        """The label grid, the labels, the pixels and, if there is a teacher, its log-probabilities."""
+        whole, shape = self.example.scaled_shape(card.framing, self.zoom), self.shape(card)
+        labels, *taught = teacher.answer(self.example, whole) if teacher else (self.example.labels(),)
+        top, left = (round(at * (a - b) / GRID) * GRID for at, a, b in zip(self.corner or (0, 0), whole, shape))
+
+        def cut(x: np.ndarray, stride: int = 1) -> np.ndarray:
+            x = x[top // stride : (top + shape[0]) // stride, left // stride : (left + shape[1]) // stride]
+            return x[:, ::-1] if self.flip else x
+
+        labels, pixels = cut(resize_labels(labels, whole)), cut(resize(self.example.pixels(card.bands), whole))
+        taught = [cut(x, TEACHER_STRIDE) for x in taught]
         if self.gain != 1 and not card.bands.raw:
             pixels = (np.arange(256) * self.gain).clip(0, 255).astype(np.uint8)[pixels]
-        return [np.ascontiguousarray(x) for x in (labels[GRID // 2 :: GRID, GRID // 2 :: GRID], labels, pixels)]
+        return [
+            np.ascontiguousarray(x) for x in (labels[GRID // 2 :: GRID, GRID // 2 :: GRID], labels, pixels, *taught)
+        ]
 
 
 def nth_view(

@@ -1,67 +1,103 @@
-"""Score a few validation images while a network trains, for the curve in the report."""
+"""Validate a network while it trains, and keep its best weights."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor
 
 from taxoseg.card import Card
+from taxoseg.config import Settings
+from taxoseg.console import say
 from taxoseg.data.example import Example
 from taxoseg.infer.model import Model
 from taxoseg.metrics import Confusion
+from taxoseg.nn.distributed import copy_from_leader
 from taxoseg.nn.engine import TorchEngine
 from taxoseg.nn.hardware import Hardware
 from taxoseg.nn.network import Network
-from taxoseg.training.folder import Log
+from taxoseg.team import Team
+from taxoseg.training.average import changing
+from taxoseg.training.checkpoint import Progress
+from taxoseg.training.log import Log
 from taxoseg.training.sampling import varied_order
 
-_CHECKS = (0.1, 0.25, 0.45, 0.7)  # of the schedule, and then at its end
+_KEPT_TAPS = 32  # images
+_CHANCE = 0.1  # how far one image's mIoU may flatter one set of weights over another
 
 
-class _LiveEngine(TorchEngine):
-    """Runs the network that is being trained, not a copy. A frozen backbone is run once for each image."""
+class LiveEngine(TorchEngine):
+    """Runs the network that is being trained, not a copy. A frozen backbone is run once for the first few images."""
 
     def __init__(self, network: Network, card: Card, hardware: Hardware, frozen: bool) -> None:
         self.network, self.card, self.hardware, self.graph = network, card, hardware, None
-        self._taps: dict[int, list[Tensor]] | None = {} if frozen and not card.framing.window else None
+        self._taps: dict[int, list[Tensor]] | None = {} if frozen else None
 
     def run_backbone(self, pixels: np.ndarray, image: Tensor) -> list[Tensor] | None:
         if self._taps is None:
             return None
-        if (key := hash(pixels.tobytes())) not in self._taps:
+        if (key := hash(pixels.tobytes())) not in self._taps and len(self._taps) < _KEPT_TAPS:
             self._taps[key] = self.network.backbone(self.network.normalise(image))
-        return self._taps[key]
+        return self._taps.get(key)
 
 
 class Watch:
-    """It changes nothing in the network, and draws no random number, so a run is the same without it."""
+    """It changes no weight, and draws no random number, so training takes the same course without it."""
 
     def __init__(
-        self,
-        network: Network,
-        card: Card,
-        hardware: Hardware,
-        frozen: bool,
-        val: Sequence[Example],
-        images: int,
-        log: Log,
+        self, engine: LiveEngine, val: Sequence[Example], settings: Settings, progress: Progress, log: Log, team: Team
     ) -> None:
-        self._network, self._log = network, log
-        self._model = Model(_LiveEngine(network, card, hardware, frozen))
-        self._examples = varied_order(val, 0)[:images]
-        self._due = list(_CHECKS)
+        self._network, self._model, self._settings = engine.network, Model(engine), settings
+        self._examples = varied_order(val, 0)[: settings.val_images]
+        self._whole = len(self._examples) == len(val)
+        self._checks, self._log, self._team = progress.checks, log, team
+        self.best: dict[str, Tensor] = {}
 
-    def after(self, step: int, progress: float) -> None:
-        if self._due and progress >= self._due[0] and step >= 10:
-            self._due = [due for due in self._due if due > progress]
-            self.check(step)
+    def after(self, step: int, share: float) -> None:
+        count, before = self._settings.validations or 0, self._checks[-1][1] if self._checks else 0
+        if int(share * count) > int(before * count) and step >= 10:
+            self.check(step, share)
 
-    def check(self, step: int) -> None:
-        if not self._examples:
+    def check(self, step: int, share: float) -> None:
+        copy_from_leader(list(self._network.buffers()))  # each process has running statistics of its own
+        if not self._examples or (self._checks and self._checks[-1][0] == step):
             return
+        miou = self._score()
+        self._log(step=step, sample_miou=miou, images=len(self._examples))
+        self._checks.append((step, share, miou or 0))
+        if self._leader() == len(self._checks) - 1:
+            tensors = changing(self._network, bool(self._settings.frozen))
+            self.best = {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
+
+    @property
+    def out_of_patience(self) -> bool:
+        patience = self._settings.patience
+        return bool(patience and self._checks and len(self._checks) - 1 - self._leader() >= patience)
+
+    def keep_best(self, last_step: int) -> int:
+        """Put the best weights into the network, and give their step.
+
+        On a sample of the validation images, the last weights stay unless others lead by more than chance.
+        """
+        if not self._checks:
+            return last_step
+        (step, _, best), last = self._checks[self._leader()], self._checks[-1][2]
+        if best - last <= (0 if self._whole else _CHANCE / math.sqrt(len(self._examples))):
+            return last_step
+        self._network.load_state_dict(self.best, strict=False)
+        say(f"Keeping the weights of step {step:,}, which scored {best:.1%}; the last scored {last:.1%}.")
+        return step
+
+    def _leader(self) -> int:
+        return int(np.argmax([score for _, _, score in self._checks]))
+
+    def _score(self) -> float | None:
         confusion = Confusion(self._model.taxonomy)
+        modes = {module: module.training for module in self._network.modules()}
         self._network.eval()
-        for example in self._examples:
-            confusion.add(example.labels(), self._model.parse(example.pixels(self._model.card.bands)).labels)
-        self._network.train()
-        self._log(step=step, sample_miou=confusion.scores()["miou"], images=len(self._examples))
+        for example in self._team.share(self._examples):
+            confusion.add(example.labels(), self._model.parse_example(example).labels)
+        for module, training in modes.items():
+            module.training = training
+        confusion.counts += sum(self._team.others(lambda: confusion.counts))
+        return confusion.scores()["miou"]

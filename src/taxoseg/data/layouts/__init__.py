@@ -9,6 +9,7 @@ from taxoseg.data.layouts import drawn, folders, published, ultralytics
 from taxoseg.data.layouts.lists import apply_lists
 from taxoseg.data.layouts.naming import split_named
 from taxoseg.data.sample import Listing
+from taxoseg.data.tiles import TILE, cut_large
 from taxoseg.errors import InputError
 from taxoseg.files import walk
 from taxoseg.taxonomy import Value
@@ -54,7 +55,10 @@ def list_samples(source: Source) -> Listing:
         _add_classes(listing, files)
     if not listing.divided:
         apply_lists(listing, files)
-    listing.splits = dict(sorted(listing.splits.items(), key=lambda item: _ORDER.get(item[0], 3)))
+    ordered = sorted(listing.splits.items(), key=lambda item: _ORDER.get(item[0], 3))
+    listing.splits = {name: cut_large(samples) for name, samples in ordered}
+    if tiles := sum(bool(sample.part) for samples in listing.splits.values() for sample in samples):
+        listing.notes.append(f"Large rasters are read as {tiles:,} tiles of up to {TILE}x{TILE} pixels.")
     return listing
 
 

@@ -133,6 +133,7 @@ def to_listing(layout: str, pairs: Pairs) -> Listing:
             listing.notes.append(f"Files pair as {image.path.name} does with {mask.path.name}.")
     for split in listing.splits.keys() - {"train", "val", "test"}:
         listing.notes.append(f"{split!r} is not train, val or test, so it is used only by `eval --split`.")
+    listing.unlabelled = [e.path for e in pairs.lone_images if e.place.split == "train" or not listing.divided]
     listing.problems += left_out([e.path for e in pairs.lone_images], "images have no mask")
     listing.problems += left_out([e.path for e in pairs.lone_masks], "masks have no image")
     if pairs.clashes:

@@ -1,0 +1,33 @@
+"""Cut large rasters into tiles, each a sample of its own, so that none is ever held whole."""
+
+import dataclasses
+import heapq
+import math
+from collections.abc import Sequence
+
+from taxoseg.data.sample import Sample
+from taxoseg.geotiff import Shape, is_tiff, mapped_shape, parts_of
+
+TILE = 1024
+_LARGE = 4 * TILE * TILE  # pixels
+
+
+def cut_large(samples: Sequence[Sample]) -> list[Sample]:
+    tiffs = [sample for sample in samples if is_tiff(sample.image) and sample.image.is_file()]
+    # Reading every header of a large set of chips would take longer than its cached checks do.
+    if not any(map(_large, heapq.nlargest(64, tiffs, key=lambda sample: sample.image.stat().st_size))):
+        return list(samples)
+    return [tile for sample in samples for tile in _tiles(sample)]
+
+
+def _large(sample: Sample) -> Shape | None:
+    in_parts = is_tiff(sample.mask) or sample.mask.suffix.lower() == ".png"
+    shape = mapped_shape(sample.image) if in_parts else None
+    return shape if shape and math.prod(shape) > _LARGE else None
+
+
+def _tiles(sample: Sample) -> list[Sample]:
+    if not (shape := _large(sample)):
+        return [sample]
+    parts = parts_of(shape, *(math.ceil(side / math.ceil(side / TILE)) for side in shape))
+    return [dataclasses.replace(sample, name=f"{sample.name} at {part.left},{part.top}", part=part) for part in parts]

@@ -1,0 +1,38 @@
+"""From a stored model to a checked ONNX file."""
+
+from pathlib import Path
+from typing import Any
+
+from taxoseg.config import Source
+from taxoseg.console import say
+from taxoseg.deploy.check import check_export
+from taxoseg.deploy.frame import framed
+from taxoseg.deploy.quantise import calibration_data, quantised, rescored
+from taxoseg.deploy.trace import trace
+from taxoseg.errors import InputError
+from taxoseg.files import replacing
+from taxoseg.infer.model import Model
+from taxoseg.nn.engine import TorchEngine
+from taxoseg.nn.hardware import choose_hardware
+from taxoseg.nn.store import load_model
+
+MAX_BYTES = 2_000_000_000  # what one protobuf message can hold
+
+
+def export_model(path: Path, out: Path, int8: Source | None) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the 2 GB that one ONNX file can hold. Distil it into a smaller model.")
+    network, card = load_model(path)
+    reference = TorchEngine(network, card, choose_hardware("cpu", "fp32"))
+    data = calibration_data(Model(reference), int8) if int8 else None
+    say("Tracing the network, and checking it at other sizes.")
+    traced = trace(network, card)
+    model = framed(traced, card, reference.graph)
+    result: dict[str, Any] = {"file": str(out), "agreement": check_export(model, reference)}
+    if data:
+        traced = quantised(traced, card, data.train)
+        card, result["int8"] = rescored(model, framed(traced, card, reference.graph), data.val, out)
+        model = framed(traced, card, reference.graph)
+    with replacing(out) as scratch:
+        size = scratch.write_bytes(model.SerializeToString())
+    return result | {"bytes": size}

@@ -1,0 +1,61 @@
+"""The network as an ONNX graph, for images whose sides are multiples of its stride."""
+
+import copy
+import logging
+import warnings
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from taxoseg.card import Card
+from taxoseg.errors import RunError
+from taxoseg.infer.exported import LOGITS, SCALED
+from taxoseg.nn.dependency import GraphConv
+from taxoseg.nn.network import Network
+
+OPSET = 18  # the first whose Resize can smooth, as Pillow's does
+_TRACED = (7, 9)  # strides
+
+
+class _Plain(nn.Module):
+    """From (H, W, bands) pixels to (h, w, classes) logits."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network)
+        for parent in list(self.network.modules()):
+            for name, child in parent.named_children():
+                if isinstance(child, GraphConv):
+                    setattr(parent, name, child.folded())
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        return self.network(scaled[None].float().permute(0, 3, 1, 2)).logits.permute(0, 2, 3, 1)[0]
+
+
+def trace(network: Network, card: Card) -> onnx.ModelProto:
+    multiple = card.framing.multiple
+    shape = (*(multiple * count for count in _TRACED), len(card.bands.mean))
+    example = torch.zeros(shape, dtype=torch.float32 if card.bands.raw else torch.uint8)
+    sides = {axis: multiple * torch.export.Dim(name, min=2, max=4096) for axis, name in enumerate(("rows", "columns"))}
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                _Plain(network).eval(),
+                (example,),
+                input_names=[SCALED],
+                output_names=[LOGITS],
+                opset_version=OPSET,
+                dynamic_shapes=(sides,),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise RunError(f"torch can't export {card.architecture.backbone} at any size: {cause}") from error
+    assert program
+    model = program.model_proto
+    for item in (*model.graph.node, *model.graph.value_info, *model.graph.initializer, model.graph, model):
+        del item.metadata_props[:]  # stack traces, with the paths of this machine
+    return model

@@ -1,0 +1,95 @@
+"""Parse a GeoTIFF of any size a block at a time, into a GeoTIFF that lies on the same ground."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from taxoseg.console import track
+from taxoseg.files import replacing
+from taxoseg.geotiff import Part, opened, parts_of
+from taxoseg.images import MAX_BANDS, decoding, part_of_dataset, value_range
+from taxoseg.infer.legend import draw_legend, largest_first
+from taxoseg.infer.model import Model
+from taxoseg.infer.outputs import Outputs, grey
+from taxoseg.infer.scene import Scene, tint
+from taxoseg.parallel import ahead
+from taxoseg.taxonomy import VOID
+
+_TILE = 256  # of the files written
+_BLOCK_VALUES = 150_000_000  # a block's pixels, times its classes or bands
+_KEPT_BYTES = 300_000_000
+_PREVIEW = 2048  # the longer side of the overlay, at most
+
+
+def predict_raster(model: Model, path: Path, name: str, outputs: Outputs) -> Path:
+    mask_path, values = outputs.folder / "masks" / f"{name}.tif", outputs.values
+    with ExitStack() as stack:
+        with decoding(path):
+            source = stack.enter_context(opened(path))
+        mask = _create(stack, mask_path, source, dtype=values.table.dtype, nodata=values.no_data)
+        mask.write_colormap(1, dict(enumerate(map(tuple, values.palette.tolist()))))
+        confidence = None
+        if outputs.wanted.confidence:
+            confidence = _create(stack, outputs.folder / "confidence" / f"{name}.tif", source, dtype="uint8", nodata=0)
+        step = math.ceil(max(source.shape) / _PREVIEW)
+        shape = [math.ceil(side / step) for side in source.shape]
+        picture, small = np.zeros((*shape, 3), np.uint8), np.full(shape, VOID, np.int16)
+
+        def answer(block: tuple[Part, np.ndarray, Scene]) -> tuple[Part, np.ndarray, np.ndarray | None]:
+            part, empty, scene = block
+            nodes = outputs.nodes(scene)
+            taken = tuple(slice(-span.start % step, None, step) for span in part.slices)
+            place = tuple(slice(math.ceil(span.start / step), math.ceil(span.stop / step)) for span in part.slices)
+            if (shown := scene.pixels[taken]).size:
+                picture[place] = np.where(empty[taken][..., None], 0, np.asarray(model.card.bands.picture(shown)))
+                small[place] = np.where(empty[taken], VOID, nodes[taken])
+            sure = np.where(empty, 0, grey(scene, nodes).clip(min=1)) if confidence else None
+            return part, np.where(empty, values.no_data, values.table.take(nodes)), sure
+
+        for part, labels, sure in ahead(answer, _blocks(model, source, path, outputs.wanted.tta), 1):
+            mask.write(labels, 1, window=part.window)
+            if confidence:
+                confidence.write(sure, 1, window=part.window)
+    overlay = tint(Image.fromarray(picture), small, model.taxonomy)
+    draw_legend(overlay, largest_first(small), model.taxonomy)
+    outputs.write_overlay(name, overlay)
+    return mask_path
+
+
+def _blocks(model: Model, source: Any, path: Path, tta: bool) -> Iterator[tuple[Part, np.ndarray, Scene]]:
+    """Each block that holds any data, where it holds none, and its scene."""
+    bands, span = model.card.bands, None
+    if not bands.raw and source.dtypes[0] != "uint8" and source.count <= MAX_BANDS:  # one contrast for all windows
+        with decoding(path):
+            sample = source.read(out_shape=tuple(min(side, 1024) for side in source.shape), masked=True)
+        span = value_range(sample[:3].filled(0))
+
+    def read(part: Part) -> np.ndarray:
+        with decoding(path):
+            return bands.conform(part_of_dataset(source, part, path).shown(), path, span)
+
+    parse = model.parser(read, source.shape, tta, True, _KEPT_BYTES)
+    depth = max(len(model.taxonomy) * (3 if tta else 1), 8 * source.count, 32)
+    side = max(int(math.sqrt(_BLOCK_VALUES / depth)) // _TILE, 1) * _TILE
+    parts = parts_of(source.shape, side, side)
+    for part in track(parts, path.name, len(parts)):
+        with decoding(path):
+            empty = source.dataset_mask(window=part.window) == 0
+            if source.dtypes[0].startswith("float"):
+                empty |= np.isnan(source.read(window=part.window)).all(0)
+        if not empty.all():
+            yield part, empty, parse(part)
+
+
+def _create(stack: ExitStack, path: Path, like: Any, **profile: Any) -> Any:
+    """A file on the same ground, however that is stated. What is never written reads as no-data."""
+    points, crs = like.gcps
+    ground = {"gcps": points, "crs": crs} if points else {"transform": like.transform, "crs": like.crs}
+    profile |= {"height": like.height, "width": like.width, "count": 1, "rpcs": like.rpcs, **ground}
+    profile |= {"tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "compress": "deflate", "zlevel": 1}
+    return stack.enter_context(opened(stack.enter_context(replacing(path)), "w", bigtiff="IF_SAFER", **profile))

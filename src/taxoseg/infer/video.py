@@ -1,0 +1,78 @@
+"""Parse a video frame by frame, into a video of overlays."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taxoseg.console import track
+from taxoseg.errors import DISK_FULL, InputError, optional
+from taxoseg.files import replacing
+from taxoseg.images import check_size
+from taxoseg.infer.legend import draw_legend, largest_first
+from taxoseg.infer.model import Model
+from taxoseg.infer.outputs import Outputs
+from taxoseg.infer.scene import Scene
+from taxoseg.parallel import ahead
+
+# Playlists are left out, since they name other files or hosts.
+_FORMATS = "mov,matroska,avi,mpeg,mpegts,asf"
+
+
+def predict_video(model: Model, path: Path, name: str, outputs: Outputs) -> Path:
+    """Frames keep their times, and are turned upright. The sound is left out."""
+    av = optional("av", f"{path} is a video")
+    target, wanted = outputs.folder / "overlays" / f"{name}.mp4", outputs.wanted
+    with replacing(target) as scratch:
+        try:
+            with (
+                av.open(str(path.absolute()), options={"format_whitelist": _FORMATS}) as source,
+                av.open(str(scratch.absolute()), "w", format="mp4") as sink,
+            ):
+                if not source.streams.video:
+                    raise InputError(f"{path} holds no pictures. Leave it out.")
+                stream = source.streams.video[0]
+                frames = track(ahead(_upright, source.decode(stream), 1), path.name, stream.frames)
+                scenes = ((pts, model(pixels, wanted.tta, wanted.tile)) for pts, pixels in frames)
+                if not _encode(av, sink, stream, scenes, outputs):
+                    raise InputError(f"{path} holds no frames. Replace or remove it.")
+        except av.FFmpegError as error:
+            if error.errno in DISK_FULL:
+                raise
+            raise InputError(f"{path} can't be read as a video ({error.strerror}). Replace or remove it.") from None
+    return target
+
+
+def _upright(frame: Any) -> tuple[int | None, np.ndarray]:
+    check_size("A frame", frame.height, frame.width)
+    return frame.pts, np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+
+
+def _encode(av: Any, sink: Any, like: Any, scenes: Iterator[tuple[int | None, Scene]], outputs: Outputs) -> int:
+    rate = like.average_rate or like.guessed_rate or 25
+    stream = sink.add_stream("libx264", rate, {"preset": "veryfast", "crf": "21"})
+    stream.codec_context.time_base = like.time_base
+    listed: dict[int, None] = {}  # in order of appearance, so that the legend holds still
+    last: int | None = None
+
+    def write(item: tuple[int | None, Scene]) -> None:
+        nonlocal last
+        pts, scene = item
+        nodes = outputs.nodes(scene)
+        listed.update(dict.fromkeys(largest_first(nodes)))
+        overlay = scene.overlay(nodes, legend=False)
+        draw_legend(overlay, listed, scene.taxonomy)
+        if last is None:  # what every player takes needs even sides
+            stream.width, stream.height = (side + side % 2 for side in overlay.size)
+            stream.pix_fmt = "yuv420p"
+        if pts is None or (last is not None and pts <= last):  # AVI's times are missing or out of order
+            pts = 0 if last is None else last + max(round(1 / (rate * like.time_base)), 1)
+        frame = av.VideoFrame.from_ndarray(np.asarray(overlay), format="rgb24")
+        frame.pts, frame.time_base, last = pts, like.time_base, pts
+        sink.mux(stream.encode(frame))
+
+    count = sum(1 for _ in ahead(write, scenes, 1))
+    if count:
+        sink.mux(stream.encode())
+    return count

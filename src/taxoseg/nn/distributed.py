@@ -1,0 +1,155 @@
+"""A team of processes under torch.distributed, and what a network needs to be trained by one."""
+
+import datetime
+import functools
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from taxoseg.console import silenced
+from taxoseg.errors import InputError, LostContact, RunError
+from taxoseg.team import RENDEZVOUS, Team
+
+T = TypeVar("T")
+# The others wait while the leader checks the data. A process that dies is noticed at once, by its closed sockets.
+_PATIENCE = datetime.timedelta(hours=12)
+
+
+@contextmanager
+def join() -> Iterator[Team]:
+    """Only the leader speaks meanwhile."""
+    rank, size, ours = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), not dist.is_initialized()
+    if ours:
+        store = dist.FileStore(os.environ[RENDEZVOUS], size) if RENDEZVOUS in os.environ else None
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+    try:
+        with silenced(rank > 0):
+            yield (team := _Processes())
+        team.any(False)  # none leaves while another still needs it
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
+            raise LostContact from None
+        raise
+    if ours:  # not after a fault, when it would wait for the others
+        dist.destroy_process_group()
+
+
+class _Processes(Team):
+    """They talk through the hosts' memory, so that no exchange waits for a GPU."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self._group: Any = dist.new_group(backend="gloo", timeout=_PATIENCE)
+
+    def gather(self, value: Any) -> list[Any]:
+        own = torch.frombuffer(bytearray(msgspec.msgpack.encode(value, enc_hook=_pack)), dtype=torch.uint8)
+        lengths = torch.zeros(self.size, dtype=torch.int64)
+        lengths[self.rank] = len(own)
+        dist.all_reduce(lengths, group=self._group)
+        found = []
+        for rank, length in enumerate(lengths.tolist()):
+            data = own if rank == self.rank else torch.empty(length, dtype=torch.uint8)
+            dist.broadcast(data, rank, group=self._group)
+            found.append(msgspec.msgpack.decode(data.numpy().data, ext_hook=_unpack))
+        return found
+
+    def lead(self, work: Callable[[], T]) -> T:
+        result: Any = None
+        try:
+            result = work() if self.leads else None
+        except (InputError, RunError) as error:
+            self.gather([None, str(error), isinstance(error, InputError)])
+            raise
+        shared, fault, from_input = self.gather([result, None, False])[0]
+        if fault:
+            raise (InputError if from_input else RunError)(fault)
+        return result if self.leads else shared
+
+    def any(self, flag: bool) -> bool:
+        count = torch.tensor(int(flag))
+        dist.all_reduce(count, group=self._group)
+        return bool(count)
+
+
+def _pack(value: np.ndarray | np.generic) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    np.save(buffer := io.BytesIO(), value, allow_pickle=False)
+    return msgspec.msgpack.Ext(0, buffer.getvalue())
+
+
+def _unpack(_code: int, data: memoryview) -> np.ndarray:
+    return np.load(io.BytesIO(data), allow_pickle=False)
+
+
+def over_ranks(x: Tensor) -> Tensor:
+    """The sum over all processes. Each gets the gradient of its own term, so theirs add up to the whole one."""
+    if not dist.is_initialized():
+        return x
+    total = x.detach().clone()
+    dist.all_reduce(total)
+    return total + (x - x.detach()) if x.requires_grad else total
+
+
+def copy_from_leader(tensors: list[Tensor]) -> None:
+    for tensor in tensors if dist.is_initialized() else ():
+        received = tensor.contiguous()
+        dist.broadcast(received, 0)
+        tensor.copy_(received)
+
+
+def synchronise_norms(module: nn.Module) -> None:
+    """Make each batch norm take its statistics over all processes. Names and tensors stay as they are.
+
+    torch's own SyncBatchNorm runs only on GPUs, and replaces the activations that timm fuses with a norm.
+    """
+    for norm in module.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            norm.__class__ = _synchronised(type(norm))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _synchronised(kind: Any) -> Any:
+    def forward(self: Any, x: Tensor) -> Tensor:
+        if not self.training:
+            return kind.forward(self, x)
+        y = _SharedNorm.apply(x, self.weight, self.bias, self)
+        return self.act(self.drop(y)) if hasattr(self, "act") else y
+
+    return type(kind.__name__, (kind,), {"forward": forward})
+
+
+class _SharedNorm(torch.autograd.Function):
+    """Batch norm with given statistics, and then the part of the gradient that flows through them."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any) -> Tensor:
+        own_var, own_mean = (value.double() for value in torch.var_mean(x.float(), (0, 2, 3), correction=0))
+        moments = torch.stack([torch.ones_like(own_mean), own_mean, own_var + own_mean**2])
+        count, total, squares = over_ranks(moments * (x.numel() // x.shape[1]))
+        mean, var = (total / count).float(), (squares / count - (total / count) ** 2).clamp(min=0).float()
+        norm.running_mean.lerp_(mean, norm.momentum)
+        norm.running_var.lerp_(var * (count / (count - 1)).float(), norm.momentum)
+        ctx.save_for_backward(x, weight, mean, var, count.float())
+        ctx.eps = norm.eps
+        return F.batch_norm(x, mean, var, weight, bias, eps=norm.eps)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        x, weight, mean, var, count = ctx.saved_tensors
+        inverse = (var + ctx.eps).rsqrt()[:, None, None]
+        normed = (x - mean[:, None, None]) * inverse
+        own = torch.stack([(grad * normed).sum((0, 2, 3)), grad.sum((0, 2, 3), dtype=torch.float32)])
+        along, level = (over_ranks(own) / count)[..., None, None]
+        inputs = (grad - level - normed * along) * (weight[:, None, None] * inverse)
+        return inputs.to(x.dtype), own[0], own[1], None

@@ -1,0 +1,78 @@
+"""One optimiser step on one global batch, however it is divided among processes and passes."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from taxoseg.config import Settings
+from taxoseg.nn.distributed import over_ranks, synchronise_norms
+from taxoseg.nn.recompute import recompute_blocks
+from taxoseg.team import Team
+from taxoseg.training.loader import Batch
+from taxoseg.training.losses import points_of
+from taxoseg.training.method import Losses
+from taxoseg.training.objective import Objective
+
+_FEW = 8  # crops: batch norm over fewer is too noisy
+
+
+class Gradients:
+    """Nothing in a call waits for the device, so the host can prepare the next batch meanwhile."""
+
+    def __init__(self, objective: Objective, settings: Settings, team: Team) -> None:
+        assert settings.batch_size
+        self._objective, self._settings, self._team = objective, settings, team
+        self._wrapped: DistributedDataParallel | None = None
+        few = settings.batch_size < _FEW * team.size * settings.accumulate
+        if team.size > 1 and (settings.norm == "synced" or (settings.norm == "auto" and few)):
+            synchronise_norms(objective)
+        if settings.recompute:
+            recompute_blocks(objective.network.backbone)
+        self._train()
+
+    def _train(self) -> None:
+        for module in self._objective.modules():
+            module.training = self._settings.norm != "frozen" or not isinstance(module, nn.BatchNorm2d)
+
+    def __call__(self, batch: Batch, step: int) -> Losses:
+        """Leave the gradient of the global batch's loss in the parameters, and give that loss's terms."""
+        parts = batch.split(self._settings.accumulate)
+        if self._team.size > 1 and not self._wrapped:
+            self._wrapped = self._wrap(parts[0])
+        self._seed(step)
+        weights: Sequence[float | torch.Tensor] = [1.0] if len(parts) == 1 else self._shares(parts)
+        sums: Losses = {}
+        for part, weight in zip(parts, weights):
+            with self._wrapped.no_sync() if self._wrapped and part is not parts[-1] else nullcontext():
+                losses = (self._wrapped or self._objective)(part)
+                # Every process has the whole loss and its own part of the gradient. DDP then takes their mean.
+                (torch.stack(list(losses.values())).sum() * (weight * self._team.size)).backward()
+            sums = {name: sums.get(name, 0) + weight * loss.detach() for name, loss in losses.items()}
+        return sums
+
+    def _shares(self, parts: list[Batch]) -> list[torch.Tensor]:
+        """Of the labelled pixels, so that cross-entropy adds up to that of the whole batch."""
+        counts = [(points_of(part.labels, self._objective.stride, part.phase) >= 0).sum() for part in parts]
+        total = over_ranks(torch.stack(counts) + 1e-6)
+        return list(total / total.sum())
+
+    def _seed(self, step: int) -> None:
+        """Dropout's draws follow from the step, so that no generator's state need be stored."""
+        seed = int(np.random.SeedSequence([self._settings.seed, step, self._team.rank]).generate_state(1)[0])
+        device = self._objective.hardware.device
+        (torch.default_generator if device.type == "cpu" else torch.get_device_module(device)).manual_seed(seed)
+
+    def _wrap(self, probe: Batch) -> DistributedDataParallel:
+        """DDP waits for every parameter's gradient, so a dry pass finds those that a backbone never uses."""
+        torch.stack(list(self._objective.eval()(probe).values())).sum().backward()
+        for parameter in self._objective.parameters():
+            parameter.requires_grad_(parameter.grad is not None).grad = None
+        self._train()
+        warnings.filterwarnings("ignore", "Grad strides do not match")  # of 1x1 kernels, where they don't matter
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return DistributedDataParallel(self._objective, broadcast_buffers=False, gradient_as_bucket_view=True)
