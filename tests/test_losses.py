@@ -8,7 +8,8 @@ from torch.nn import functional as F
 from taxoseg.nn.hardware import Hardware
 from taxoseg.taxonomy import Taxonomy
 from taxoseg.training.augment import jitter_colours, warp
-from taxoseg.training.loop import take_step
+from taxoseg.team import ALONE
+from taxoseg.training.step import Gradients
 from taxoseg.training.losses import ClassLoss, sample_points
 from taxoseg.training.optimiser import Optimiser, _orthogonalise
 
@@ -75,7 +76,10 @@ def test_a_step_never_reads_a_value_back_from_the_device(data, head):
 def test_each_optimiser_lowers_the_loss(data, optimiser):
     objective, settings = objective_for(data, optimiser=optimiser)
     stepper = Optimiser(objective, settings, Hardware(torch.device("cpu"), bf16=False))
-    losses = [take_step(objective, stepper, batch_of(), 0.1)["main"] for _ in range(15)]
+    gradients, losses = Gradients(objective, settings, ALONE), []
+    for step in range(15):
+        losses.append(gradients(batch_of(), step)["main"])
+        stepper.step(0.1)
     assert losses[-1] < 0.8 * losses[0]
 
 

@@ -56,15 +56,15 @@ def test_table_4_has_the_terms_that_its_rows_name(data):
 
 def test_a_study_goes_on_after_an_interruption_and_refuses_other_settings(data, tmp_path, monkeypatch):
     study = write(tmp_path / "mine.yaml", "rows:\n- {name: =a|b, paper: 70.25}\n- {name: b, settings: {method: tree}}")
-    started, real = [], studies.run
+    started, real = [], studies.start
 
-    def interrupted_once(settings, folder, now):
-        started.append((settings.method, settings.seed))
+    def interrupted_once(request, folder, **options):
+        started.append((request({}).method, request({}).seed))
         if len(started) == 3:
             raise KeyboardInterrupt
-        return real(settings, folder, now)
+        return real(request, folder, **options)
 
-    monkeypatch.setattr(studies, "run", interrupted_once)
+    monkeypatch.setattr(studies, "start", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         taxoseg.ablate(study, data, out=tmp_path / "out", seeds=2, **BASE)
     first = taxoseg.ablate(study, data, out=tmp_path / "out", seeds=2, **BASE)["rows"][0]

@@ -43,7 +43,7 @@ class ExportedEngine:
             self.graph = np.array(json.loads(metadata["graph"])) if "graph" in metadata else None
             network = onnx.utils.Extractor(model).extract_model([SCALED], [LOGITS]).SerializeToString()
             self._run = (
-                _openvino(network, self.card.framing, precision)
+                openvino(network, self.card.framing, precision)
                 if self.name == "openvino"
                 else onnxruntime(network, device)
             )
@@ -90,7 +90,7 @@ def onnxruntime(model: bytes, device: str = "cpu", outputs: Sequence[str] = (LOG
     return lambda pixels: session.run(outputs, {name: pixels})
 
 
-def _openvino(model: bytes, framing: Framing, precision: str) -> Run:
+def openvino(model: bytes, framing: Framing, precision: str) -> Run:
     """The shapes that most images come in get a program of their own, which is a fifth faster than the general one."""
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # so OpenVINO takes its silent stand-in
     core = optional("openvino", "The engine openvino was asked for").Core()
