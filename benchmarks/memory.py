@@ -59,7 +59,10 @@ def make_images(path, count):
     rng = np.random.default_rng(0)
     for i in range(count):
         cells = rng.integers(5, size=(4, 4), dtype=np.uint8)
-        for folder, array in (("images", rng.integers(40, size=(4, 4, 3), dtype=np.uint8) + 50 * cells[..., None]), ("masks", cells)):
+        for folder, array in (
+            ("images", rng.integers(40, size=(4, 4, 3), dtype=np.uint8) + 50 * cells[..., None]),
+            ("masks", cells),
+        ):
             Path(path, folder).mkdir(parents=True, exist_ok=True)
             Image.fromarray(array).resize((96, 96), 0).save(Path(path, folder, f"{i}.png"), compress_level=1)
 
@@ -97,7 +100,17 @@ def images(root, _):
     for count in (3000, 30_000):
         data, run = made("images", root / str(count), count), root / f"run-{count}"
         length = ["--steps", 500, "--batch-size", 64, "--size", "native"]
-        show(f"training on {count:,} images", "train", data, "--out", run, "--model", "test_resnet/light", *length, *settings)
+        show(
+            f"training on {count:,} images",
+            "train",
+            data,
+            "--out",
+            run,
+            "--model",
+            "test_resnet/light",
+            *length,
+            *settings,
+        )
 
 
 if sys.argv[1] == "make":

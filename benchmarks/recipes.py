@@ -15,6 +15,7 @@ import taxoseg
 from taxoseg.card import Architecture
 from taxoseg.images import Bands
 from taxoseg.nn.network import Network
+from taxoseg.nn.store import load_model
 from taxoseg.taxonomy_file import read_taxonomy
 
 CITYSCAPES, CONTEXT = ("cityscapes", (2048, 1024)), ("pascal-context-59", (500, 375))
@@ -40,12 +41,12 @@ for recipe, (taxonomy, size) in RECIPES.items():
                 (root / folder / file).parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(array).resize(size, Image.Resampling.NEAREST).save(root / folder / f"{file}.png")
         taxoseg.train(root, root / "run", config=recipe, taxonomy=taxonomy, weights="random", steps=2, batch_size=2)
-        first, second, _ = map(json.loads, (root / "run" / "log.jsonl").read_text().splitlines())
-        model = taxoseg.load(root / "run")
-        spec = model.card.architecture
-        flat = Network(Architecture(spec.backbone, spec.head, spec.width, 8), len(model.taxonomy), Bands())
+        first, second, *_ = map(json.loads, (root / "run" / "log.jsonl").read_text().splitlines())
+        network, card = load_model(root / "run" / "model.safetensors")
+        spec = card.architecture
+        flat = Network(Architecture(spec.backbone, spec.head, spec.width, 8), len(card.taxonomy.classes), Bands())
         print(
-            f"{recipe}: {millions(model.engine.network)} parameters, {millions(flat)} if flat; "
+            f"{recipe}: {millions(network)} parameters, {millions(flat)} if flat; "
             f"a step took {second['seconds'] - first['seconds']:.1f} s; losses {second['losses']}",
             flush=True,
         )

@@ -10,6 +10,7 @@ from taxoseg.card import Architecture, Reasoning
 from taxoseg.images import Bands
 from taxoseg.nn.backbone import Backbone
 from taxoseg.nn.ccnet import CrissCross, CrissCrossAttention
+from taxoseg.nn.folding import folded
 from taxoseg.nn.hardware import Hardware
 from taxoseg.nn.network import HEADS, Network
 from taxoseg.nn.psp import BINS, PyramidPooling
@@ -38,6 +39,35 @@ def test_every_head_keeps_the_contract(backbone, head, reasoning):
 )
 def test_backbones_of_every_kind_keep_the_contract(backbone):
     check_contract(Network(Architecture(backbone, "psp", 32, 16), 3, Bands()))
+
+
+def with_statistics(network):
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            for values in (module.weight.data, module.bias.data, module.running_mean, module.running_var):
+                values.uniform_(0.5, 1)
+    return network.eval()
+
+
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_efficientnet", "test_vit"])
+def test_a_folded_network_answers_the_same_with_no_batch_norm(backbone, monkeypatch):
+    torch.manual_seed(0)
+    spec = Architecture(backbone, "fcn", 32, 16, reasoning=Reasoning(4, 2, True, True, True, False))
+    network, pixels = with_statistics(Network(spec, 3, Bands())), torch.rand(1, 3, 96, 64) * 255
+    network.classify.inter[0].conv.graph.uniform_()
+    expected, lean = network(pixels).logits, folded(network)
+    monkeypatch.delattr(F, "batch_norm")
+    assert torch.allclose(lean(pixels).logits, expected, atol=1e-3 * expected.std().item())
+
+
+def test_a_convolution_whose_raw_output_is_also_used_is_not_folded():
+    class Shared(torch.nn.Sequential):
+        def forward(self, x):
+            return self[1](raw := self[0](x)) + raw
+
+    network, pixels = Network(Architecture("test_resnet", "fcn", 32, 16), 3, Bands()), torch.rand(1, 3, 64, 64) * 255
+    network.classify = Shared(network.classify, torch.nn.BatchNorm2d(3))
+    assert torch.equal(folded(with_statistics(network))(pixels).logits, network(pixels).logits)
 
 
 def test_dinov2_weights_load_with_wider_patches_and_more_bands(tmp_path):

@@ -39,7 +39,9 @@ def at_step(monkeypatch):
 
         monkeypatch.setattr(Optimiser, "step", stepping)
 
-    return arrange
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    yield arrange
+    signal.signal(signal.SIGINT, before)
 
 
 def stop(_=None, number=signal.SIGTERM):

@@ -54,7 +54,10 @@ def test_trees_that_disagree_are_refused_by_name(data, tmp_path):
 
 def test_one_sets_validation_images_are_not_trained_on_through_another(data, tmp_path):
     other = blocks_set(tmp_path / "other", [("val", 1), ("train", 9)], COARSE)  # its first four validate `data`
-    assert list(map(len, open_sources(Settings(data=(Source(str(data)), Source(str(other)))), None, None).train)) == [11, 5]
+    assert list(map(len, open_sources(Settings(data=(Source(str(data)), Source(str(other)))), None, None).train)) == [
+        11,
+        5,
+    ]
 
 
 @given(st.integers(0, 1000), st.integers(0, len(THRESHOLDS) - 1))

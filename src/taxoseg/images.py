@@ -54,6 +54,11 @@ class Raster(NamedTuple):
         return upright(array, self.orientation)
 
 
+class Header(NamedTuple):
+    shape: tuple[int, int]  # as a viewer shows it
+    orientation: int
+
+
 class Bands(msgspec.Struct, frozen=True):
     """What a model takes: 8-bit colour photos or, if `raw`, sensor values with their own statistics."""
 
@@ -111,16 +116,20 @@ def read_raster(path: Path, at_least: tuple[int, int] | None = None, part: Part 
             return from_pil(image)
 
 
-def read_shape(path: Path) -> tuple[int, int]:
-    """The (height, width) that a viewer shows, from the header alone."""
+def read_header(path: Path) -> Header:
     with decoding(path), Image.open(path, formats=_FORMATS) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        return image.size if turned and image.format != "TIFF" else image.size[::-1]
+        orientation = _orientation(Image.Image.getexif(image))  # a PNG's own method would decode the pixels
+        return Header(image.size if orientation > 4 and image.format != "TIFF" else image.size[::-1], orientation)
+
+
+def _orientation(exif: Image.Exif) -> int:
+    code = exif.get(ExifTags.Base.Orientation, 1)
+    return code if code in range(1, 9) else 1
 
 
 def from_pil(image: Image.Image) -> Raster:
     image.load()
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    orientation = _orientation(image.getexif())
     lossy = image.format in ("JPEG", "MPO")
     palette = None
     if image.mode == "P":
@@ -131,7 +140,7 @@ def from_pil(image: Image.Image) -> Raster:
         image = image.convert("RGB")
     array = np.asarray(image)
     array = array.view(np.uint8) > 0 if image.mode == "1" else array  # Pillow stores True as 255
-    return Raster(np.atleast_3d(array), palette, orientation if orientation in range(1, 9) else 1, lossy=lossy)
+    return Raster(np.atleast_3d(array), palette, orientation, lossy=lossy)
 
 
 def part_of_dataset(dataset: Any, part: Part, path: Path) -> Raster:

@@ -10,6 +10,14 @@ Scores = dict[str, Any]
 """What `eval --json` prints."""
 
 
+def paired_runs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Both masks' values, and the length, of each stretch where neither changes. Masks are mostly long runs."""
+    first, second = first.ravel(), second.ravel()
+    changes = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
+    starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
+    return first[starts], second[starts], np.diff(starts, append=first.size)
+
+
 class Confusion:
     """Pixel counts by true node (rows) and predicted node (columns).
 
@@ -22,11 +30,9 @@ class Confusion:
         self.images = 0
 
     def add(self, truth: np.ndarray, predicted: np.ndarray) -> None:
-        """Count one image. Masks are mostly long runs, so only the places where either changes are visited."""
-        truth, predicted = truth.ravel(), predicted.ravel()
-        changes = (truth[1:] != truth[:-1]) | (predicted[1:] != predicted[:-1])
-        starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
-        np.add.at(self.counts, (truth[starts], predicted[starts]), np.diff(starts, append=truth.size))
+        """Count one image."""
+        truth, predicted, lengths = paired_runs(truth, predicted)
+        np.add.at(self.counts, (truth, predicted), lengths)
         self.images += 1
 
     def at_level(self, level: int) -> tuple[np.ndarray, np.ndarray]:

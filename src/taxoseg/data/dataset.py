@@ -61,7 +61,7 @@ def open_dataset(
     splits: Splits,
     *,
     fallback: Taxonomy | None = None,
-    name_all: bool = False,
+    masks_only: bool = False,
     most: int | None = None,
     deadline: float | None = None,
 ) -> Dataset:
@@ -69,11 +69,12 @@ def open_dataset(
 
     Args:
         fallback: what the masks mean if the data doesn't say, such as a model's own taxonomy.
-        name_all: if nothing says what the masks mean, take the classes from every split, not only these.
+        masks_only: no pixel of an image will be used, so none is decoded. There is no model either: if nothing says
+            what the masks mean, the classes are taken from every split, not only these.
         most: the number of samples to stop at, in a fixed random order.
         deadline: the `time.monotonic()` to stop at, in that same order.
     """
-    facts = _survey(splits, most, deadline)
+    facts = _survey(splits, masks_only, most, deadline)
     good = {
         s: (f.image, f.mask) for s, f in facts.items() if not isinstance(f.image, str) and not isinstance(f.mask, str)
     }
@@ -82,8 +83,8 @@ def open_dataset(
         raise InputError(unreadable[0].message)
     masks, notes = [mask for _, mask in good.values()], list(listing.notes)
     known = _taxonomy(listing, masks, notes) or fallback
-    if known is None and name_all:
-        masks = [f.mask for f in _survey(listing.splits, None, None).values() if not isinstance(f.mask, str)]
+    if known is None and masks_only:
+        masks = [f.mask for f in _survey(listing.splits, masks_only).values() if not isinstance(f.mask, str)]
     decoder = Decoder(masks, known.labels if known else None)
     problems = listing.problems + unreadable
     if known is None:
@@ -107,12 +108,14 @@ def open_dataset(
     return Dataset(source, listing.layout, encoding, taxonomy, examples, problems, notes + decoder.notes)
 
 
-def _survey(splits: Splits, most: int | None, deadline: float | None) -> dict[Sample, Facts]:
+def _survey(
+    splits: Splits, headers: bool, most: int | None = None, deadline: float | None = None
+) -> dict[Sample, Facts]:
     # Splits advance in step, so that stopping early leaves some of each.
     ranked = [(i / len(split), s) for split in splits.values() for i, s in enumerate(shuffled(split))]
     order = list(dict.fromkeys(sample for _, sample in sorted(ranked, key=lambda pair: pair[0])))[:most]
     facts: dict[Sample, Facts] = {}
-    with closing(survey(order)) as found:
+    with closing(survey(order, headers)) as found:
         for sample, fact in zip(order, found):
             facts[sample] = fact
             if deadline and time.monotonic() > deadline and len(facts) >= 32:

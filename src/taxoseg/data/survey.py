@@ -18,7 +18,7 @@ from taxoseg.data.masks import Kind, Mask, read_mask, to_mask
 from taxoseg.data.sample import Sample
 from taxoseg.errors import InputError
 from taxoseg.geotiff import Part, is_tiff
-from taxoseg.images import Raster, read_raster, read_shape
+from taxoseg.images import Raster, read_header, read_raster
 from taxoseg.parallel import ahead
 
 MAX_CODES = 4096  # noted for one mask; only a photo or a ruined mask holds more
@@ -88,17 +88,20 @@ def mask_facts(mask: Mask, blur: bool = True) -> MaskFacts:
     )
 
 
-def survey(samples: Sequence[Sample]) -> Generator[Facts, None, None]:
-    """The facts of each sample, in order. Stopping early loses none of the work done."""
+def survey(samples: Sequence[Sample], headers: bool = False) -> Generator[Facts, None, None]:
+    """The facts of each sample, in order. Stopping early loses none of the work done.
+
+    With `headers`, only an image's shape and orientation are wanted, and it is not decoded.
+    """
     with closing(_open_cache()) as cache:
 
         def look_up(chunk: Sequence[Sample]) -> list[tuple[Sample, bytes, bytes | None]]:
-            keys = [_key(sample) for sample in chunk]
+            keys = [_key(sample, headers) for sample in chunk]
             known = dict(cache.execute(f"SELECT * FROM facts WHERE key IN ({','.join('?' * len(keys))})", keys))
             return [(sample, key, known.get(key)) for sample, key in zip(chunk, keys)]
 
         def complete(chunk: list[tuple[Sample, bytes, bytes | None]]) -> list[tuple[bytes | None, Facts]]:
-            return [(None, _decode(stored)) if stored else (key, _examine(sample)) for sample, key, stored in chunk]
+            return [(None, _decode(known)) if known else (key, _examine(s, headers)) for s, key, known in chunk]
 
         chunks = (look_up(samples[i : i + _CHUNK]) for i in range(0, len(samples), _CHUNK))
         fresh: list[tuple[bytes, bytes]] = []
@@ -117,10 +120,10 @@ def survey(samples: Sequence[Sample]) -> Generator[Facts, None, None]:
 _decode = msgspec.msgpack.Decoder(Facts).decode
 
 
-def _examine(sample: Sample) -> Facts:
+def _examine(sample: Sample, headers: bool) -> Facts:
     image: ImageFacts | str
     try:
-        image = _image_facts(sample.image, sample.part)
+        image = _image_facts(sample.image, sample.part, headers)
     except InputError as error:
         image = str(error)
     try:
@@ -130,12 +133,14 @@ def _examine(sample: Sample) -> Facts:
         return Facts(image, str(error))
 
 
-def _image_facts(path: Path, part: Part | None) -> ImageFacts:
+def _image_facts(path: Path, part: Part | None, header: bool) -> ImageFacts:
+    if header and not is_tiff(path):
+        return ImageFacts(*read_header(path), bands=3, eight_bit=True, alpha=False, digest=0, mapped=False)
     raster = read_raster(path, (1, 1), part)  # decoded to its end, so that a cut-off file is noticed
     array = raster.array
     height, width = array.shape[:2]
     reduced = raster.lossy and not is_tiff(path)
-    shape = read_shape(path) if reduced else (width, height) if raster.orientation > 4 else (height, width)
+    shape = read_header(path).shape if reduced else (width, height) if raster.orientation > 4 else (height, width)
     last = array[:: 1 + height // 64, :: 1 + width // 64, -1]
     with path.open("rb") as file:
         whole = hashlib.sha256(array.tobytes() + repr(part).encode()) if part else hashlib.file_digest(file, "sha256")
@@ -150,9 +155,9 @@ def _image_facts(path: Path, part: Part | None) -> ImageFacts:
     )
 
 
-def _key(sample: Sample) -> bytes:
+def _key(sample: Sample, headers: bool) -> bytes:
     """Changes whenever either file does. The change time can't be set back, unlike the modification time."""
-    parts: list[object] = [sample.annotation.key() if sample.annotation else "", sample.part]
+    parts: list[object] = [sample.annotation.key() if sample.annotation else "", sample.part, headers]
     for path in (sample.image, sample.mask):
         with suppress(OSError):
             stat = path.stat()

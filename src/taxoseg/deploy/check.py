@@ -1,5 +1,8 @@
 """Hold an export against PyTorch before it is written."""
 
+from importlib.util import find_spec
+from pathlib import Path
+
 import numpy as np
 import onnx
 
@@ -7,7 +10,7 @@ from taxoseg.card import Card
 from taxoseg.deploy.frame import LABELS
 from taxoseg.errors import RunError
 from taxoseg.images import resize, size_text
-from taxoseg.infer.exported import LOGITS, SCALED, onnxruntime
+from taxoseg.infer.exported import LOGITS, SCALED, ExportedEngine, onnxruntime
 from taxoseg.infer.upsample import argmax_resized, axis
 from taxoseg.nn.engine import TorchEngine
 
@@ -16,15 +19,16 @@ _SHAPES = ((233, 411), (750, 397), (97, 531))
 _LARGEST_GAP = 0.01
 
 
-def check_export(model: onnx.ModelProto, reference: TorchEngine) -> dict[str, float]:
+def check_export(model: onnx.ModelProto, path: Path, reference: TorchEngine) -> dict[str, float]:
     """The share of pixels on which the file agrees with PyTorch in fp32, at sizes that it wasn't traced at.
 
-    The logits are compared too: a model may well give one class to all of a made-up picture.
+    The logits are compared too, on each engine that is installed: a model may well give one class to all of a made-up picture.
     """
     card, found = reference.card, {}
     model.graph.output.append(next(value for value in model.graph.value_info if value.name == SCALED))
     run = onnxruntime(model.SerializeToString(), outputs=[LABELS, LOGITS, SCALED])
     model.graph.output.pop()
+    other = ExportedEngine(model, path, "cpu", "openvino", "fp32") if find_spec("openvino") else None
     for shape in _SHAPES:
         pixels = _picture(shape, card)
         failure = f"The export is not written. On an image of {size_text(shape)} pixels,"
@@ -36,7 +40,8 @@ def check_export(model: onnx.ModelProto, reference: TorchEngine) -> dict[str, fl
             raise RunError(f"{failure} this version of ONNX Runtime scales it wrongly. Upgrade onnxruntime.")
         expected = reference.logits(scaled)
         agreement = float(np.mean(labels == argmax_resized(expected, *map(axis, expected.shape, shape))))
-        if not (gap := _gap(logits, expected)) < _LARGEST_GAP or agreement < AGREEMENT:
+        gap = np.max([_gap(own, expected) for own in (logits, other.logits(scaled) if other else logits)])
+        if not gap < _LARGEST_GAP or agreement < AGREEMENT:
             raise RunError(
                 f"{failure} it agrees with PyTorch on {agreement:.2%} of them, and its logits differ by {gap:.1%}. "
                 f"{card.architecture.backbone} may not export at any size: train with another backbone."

@@ -28,7 +28,7 @@ def export_model(path: Path, out: Path, int8: Source | None) -> dict[str, Any]:
     say("Tracing the network, and checking it at other sizes.")
     traced = trace(network, card)
     model = framed(traced, card, reference.graph)
-    result: dict[str, Any] = {"file": str(out), "agreement": check_export(model, reference)}
+    result: dict[str, Any] = {"file": str(out), "agreement": check_export(model, out, reference)}
     if data:
         traced = quantised(traced, card, data.train)
         card, result["int8"] = rescored(model, framed(traced, card, reference.graph), data.val, out)

@@ -1,17 +1,19 @@
 """The network as an ONNX graph, for images whose sides are multiples of its stride."""
 
-import copy
 import logging
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from taxoseg.card import Card
 from taxoseg.errors import RunError
 from taxoseg.infer.exported import LOGITS, SCALED
-from taxoseg.nn.dependency import GraphConv
+from taxoseg.nn.folding import folded
 from taxoseg.nn.network import Network
 
 OPSET = 18  # the first whose Resize can smooth, as Pillow's does
@@ -23,14 +25,30 @@ class _Plain(nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = copy.deepcopy(network)
-        for parent in list(self.network.modules()):
-            for name, child in parent.named_children():
-                if isinstance(child, GraphConv):
-                    setattr(parent, name, child.folded())
+        self.network = folded(network)
 
     def forward(self, scaled: Tensor) -> Tensor:
-        return self.network(scaled[None].float().permute(0, 3, 1, 2)).logits.permute(0, 2, 3, 1)[0]
+        with _CubicByMatrices():
+            return self.network(scaled[None].float().permute(0, 3, 1, 2)).logits.permute(0, 2, 3, 1)[0]
+
+
+class _CubicByMatrices(TorchFunctionMode):
+    """A transformer resizes its position embedding with a smoothing cubic filter, which OpenVINO computes wrongly."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.functional.interpolate and kwargs["mode"] == "bicubic" and kwargs["antialias"]:
+            rows, columns = map(_cubic, args[0].shape[2:], kwargs["size"])
+            return rows @ (args[0] @ columns.T)
+        return func(*args, **kwargs)
+
+
+def _cubic(old: int, new: int) -> Tensor:
+    """(new, old): Keys' kernel, widened when shrinking. Distances are integers, which an engine can't round to bf16."""
+    apart = ((2 * torch.arange(old) + 1) * new - (2 * torch.arange(new)[:, None] + 1) * old).abs()
+    x = (apart / (2 * torch.sym_max(old, new))).clamp(max=2)
+    weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * (x - 2) ** 2)
+    return weights / weights.sum(1, keepdim=True)
 
 
 def trace(network: Network, card: Card) -> onnx.ModelProto:

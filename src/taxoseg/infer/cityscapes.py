@@ -7,7 +7,7 @@ import numpy as np
 from taxoseg.data.sample import Sample
 from taxoseg.errors import InputError, some
 from taxoseg.images import read_raster
-from taxoseg.metrics import Scores
+from taxoseg.metrics import Scores, paired_runs
 from taxoseg.taxonomy import IGNORE, Taxonomy
 from taxoseg.taxonomy_file import read_taxonomy
 
@@ -54,18 +54,19 @@ class InstanceScores:
 
     def add(self, instance_path: Path, predicted: np.ndarray) -> None:
         """`predicted` holds label ids. The file holds a label id or, on an instance, 1000 * id + a number."""
-        instances = read_raster(instance_path).array[..., 0].astype(np.int32)
+        instances = read_raster(instance_path).array[..., 0]
         if instances.shape != predicted.shape:
             raise InputError(f"{instance_path} is not the size of its image. Download it again.")
-        codes = instances.clip(min=0).ravel() * _IDS + np.where(predicted < _IDS, predicted, 0).ravel()
-        counts = np.bincount(codes, minlength=_IDS)
-        table = np.pad(counts, (0, -len(counts) % _IDS)).reshape(-1, _IDS)
-        for code in np.flatnonzero(table.any(axis=1)).tolist():
+        instances, predicted, lengths = paired_runs(instances, predicted)
+        codes, rows = np.unique(instances.clip(min=0), return_inverse=True)
+        table = np.zeros((len(codes), _IDS), np.int64)
+        np.add.at(table, (rows, np.where(predicted < _IDS, predicted, 0)), lengths)
+        for code, row in zip(codes.tolist(), table):
             label = code // 1000 if code > 1000 else code
             if label < _IDS:
-                self.pixels[label] += table[code]
+                self.pixels[label] += row
             if code > 1000 and label in _MEAN_SIZE:
-                self.weighted[label] += table[code] * (_MEAN_SIZE[label] / table[code].sum())
+                self.weighted[label] += row * (_MEAN_SIZE[label] / row.sum())
 
     def scores(self) -> Scores:
         names = {int(value): name for value, name in read_taxonomy("cityscapes").labels.items() if name != IGNORE}

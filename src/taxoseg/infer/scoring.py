@@ -67,7 +67,7 @@ class Predictions:
 def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
     predictions, listing = Predictions(folder), list_samples(source)
     splits = to_score(listing.splits, split or predictions.likeliest(listing))
-    dataset = open_dataset(source, listing, splits, name_all=True).accept()
+    dataset = open_dataset(source, listing, splits, masks_only=True).accept()
     ((split, examples),) = dataset.splits.items()
     say(f"Scoring {len(examples):,} images of the {split} split.")
     paths = predictions.find(listing, split, [example.sample for example in examples])

@@ -52,7 +52,8 @@ def _upright(frame: Any) -> tuple[int | None, np.ndarray]:
 def _encode(av: Any, sink: Any, like: Any, scenes: Iterator[tuple[int | None, Scene]], outputs: Outputs) -> int:
     rate = like.average_rate or like.guessed_rate or 25
     stream = sink.add_stream("libx264", rate, {"preset": "veryfast", "crf": "21"})
-    stream.codec_context.time_base = like.time_base
+    encoder = stream.codec_context
+    encoder.time_base = like.time_base
     listed: dict[int, None] = {}  # in order of appearance, so that the legend holds still
     last: int | None = None
 
@@ -64,8 +65,8 @@ def _encode(av: Any, sink: Any, like: Any, scenes: Iterator[tuple[int | None, Sc
         overlay = scene.overlay(nodes, legend=False)
         draw_legend(overlay, listed, scene.taxonomy)
         if last is None:  # what every player takes needs even sides
-            stream.width, stream.height = (side + side % 2 for side in overlay.size)
-            stream.pix_fmt = "yuv420p"
+            encoder.width, encoder.height = (side + side % 2 for side in overlay.size)
+            encoder.pix_fmt = "yuv420p"
         if pts is None or (last is not None and pts <= last):  # AVI's times are missing or out of order
             pts = 0 if last is None else last + max(round(1 / (rate * like.time_base)), 1)
         frame = av.VideoFrame.from_ndarray(np.asarray(overlay), format="rgb24")

@@ -1,23 +1,22 @@
 """Run a network in PyTorch, for the predictor."""
 
-import copy
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from taxoseg.card import Card
 from taxoseg.nn.dependency import GraphConv
+from taxoseg.nn.folding import folded
 from taxoseg.nn.hardware import Hardware
 from taxoseg.nn.network import Network, Output
 
 
 class TorchEngine:
-    """Holds its own copy of the network, cast once to the precision that it runs in."""
+    """Holds its own copy of the network, folded, and cast once to the precision that it runs in."""
 
     def __init__(self, network: Network, card: Card, hardware: Hardware) -> None:
         self.card, self.hardware = card, hardware
-        self.network = hardware.place(copy.deepcopy(network)).eval().requires_grad_(False)
+        self.network = hardware.place(folded(network))
         self.graph = next((m.graph.cpu().numpy() for m in network.modules() if isinstance(m, GraphConv)), None)
         for module in self.network.modules():
             if not isinstance(module, nn.BatchNorm2d):  # which takes bf16 inputs with fp32 statistics
