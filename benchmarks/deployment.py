@@ -43,8 +43,8 @@ def agreement(folder, images, _):
 def yolo(scratch):
     """Cut before its last two steps, resizing and argmax, so that it ends in coarse logits as ours does."""
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(scratch))
-    code = "u.settings.update(sync=False); u.YOLO('yolo26s-sem.yaml').export(format='onnx', imgsz=(384, 480), simplify=False)"
-    command("-c", f"import os, ultralytics as u; os.chdir({str(scratch)!r}); {code}")
+    code = "u.YOLO('yolo26s-sem.yaml').export(format='onnx', imgsz=(384, 480), simplify=False)"
+    command("-c", f"import os, ultralytics as u; os.chdir({str(scratch)!r}); u.settings.update(sync=False); {code}")
     model = onnx.shape_inference.infer_shapes(onnx.load(scratch / "yolo26s-sem.onnx"))
     logits = [node.input[0] for node in model.graph.node if node.op_type == "Resize"][-1]
     return onnx.utils.Extractor(model).extract_model([model.graph.input[0].name], [logits]).SerializeToString()

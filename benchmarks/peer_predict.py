@@ -1,4 +1,4 @@
-"""The job of `taxoseg predict`, done with segmentation_models.pytorch's FPN on ResNet-18: peer_predict.py HOW IMAGES OUT
+"""The job of `taxoseg predict`, by segmentation_models.pytorch's FPN on ResNet-18: peer_predict.py HOW IMAGES OUT
 
 HOW is fp32, bf16, `export`, or the file that `export` wrote, to run on OpenVINO. Each image is padded to a multiple
 of 32, and gets a palette mask and an overlay, in the same encodings as ours.

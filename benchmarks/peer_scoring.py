@@ -1,7 +1,7 @@
 """Score a folder of Cityscapes predictions with a peer, and write the mIoU: peer_scoring.py HOW ROOT
 
-HOW is cityscapesscripts, which includes iIoU; torchmetrics; or torchmetrics-tuned, which skips its checks and reads on a
-thread of its own.
+HOW is cityscapesscripts, which includes iIoU; torchmetrics; or torchmetrics-tuned, which skips its checks and reads
+on a thread of its own.
 """
 
 import sys

@@ -1,7 +1,7 @@
 """taxoseg beside its peers: python benchmarks/peers.py PART [CAMVID]
 
-PART is `all`, or any of step, loading, predict, hsnet, scoring and race, with commas. Only race needs CAMVID. A GPU is used
-if there is one, at larger sizes. Install the peers with `pip install -r benchmarks/requirements.txt`.
+PART is `all`, or any of step, loading, predict, hsnet, scoring and race, with commas. Only race needs CAMVID. A GPU is
+used if there is one, at larger sizes. Install the peers with `pip install -r benchmarks/requirements.txt`.
 """
 
 import importlib

@@ -7,11 +7,11 @@ from torch.nn import functional as F
 
 from taxoseg.nn.hardware import Hardware
 from taxoseg.taxonomy import Taxonomy
-from taxoseg.training.augment import jitter_colours, warp
 from taxoseg.team import ALONE
-from taxoseg.training.step import Gradients
+from taxoseg.training.augment import jitter_colours, warp
 from taxoseg.training.losses import ClassLoss, sample_points
 from taxoseg.training.optimiser import Optimiser, _orthogonalise
+from taxoseg.training.step import Gradients
 
 TREE = Taxonomy({"g": None, "a": "g", "b": "g", "c": None}, {0: "a", 1: "b", 2: "c", 3: "g"})
 EVERYTHING = "hsnet,dependency,tree"

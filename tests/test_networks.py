@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
+from taxoseg import InputError
 from taxoseg.card import Architecture, Reasoning
 from taxoseg.images import Bands
 from taxoseg.nn.backbone import Backbone
@@ -39,6 +40,16 @@ def test_every_head_keeps_the_contract(backbone, head, reasoning):
 )
 def test_backbones_of_every_kind_keep_the_contract(backbone):
     check_contract(Network(Architecture(backbone, "psp", 32, 16), 3, Bands()))
+
+
+@pytest.mark.parametrize("name", ["test_vit", "mobilenetv3_small_050", "test_resnet"])
+def test_own_weights_load_in_silence_and_another_models_are_refused(name, tmp_path, caplog):
+    for own in (name, "test_convnext"):
+        save_file(timm.create_model(own).state_dict(), tmp_path / f"{own}.safetensors")
+    Backbone(name, 3, 32, tmp_path / f"{name}.safetensors")
+    assert not caplog.records
+    with pytest.raises(InputError, match="can't be built from"):
+        Backbone(name, 3, 32, tmp_path / "test_convnext.safetensors")
 
 
 def with_statistics(network):

@@ -22,7 +22,8 @@ _LARGEST_GAP = 0.01
 def check_export(model: onnx.ModelProto, path: Path, reference: TorchEngine) -> dict[str, float]:
     """The share of pixels on which the file agrees with PyTorch in fp32, at sizes that it wasn't traced at.
 
-    The logits are compared too, on each engine that is installed: a model may well give one class to all of a made-up picture.
+    The logits are compared too, on each engine that is installed: a model may well give one class to all of a made-up
+    picture.
     """
     card, found = reference.card, {}
     model.graph.output.append(next(value for value in model.graph.value_info if value.name == SCALED))

@@ -1,7 +1,9 @@
 """Any timm model as a source of feature maps."""
 
+import logging
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from timm.models import FeatureInfo
 from torch import Tensor, nn
 
 from taxoseg.errors import InputError, hint
-from taxoseg.nn.layers import resize
+from taxoseg.nn.layers import resize, train_depthwise_in_fp32
 
 _PROBE = (96, 128)
 
@@ -36,10 +38,12 @@ class Backbone(nn.Module):
                 "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False},
             }
         try:
-            self.model = _transformer(name, options) or _pyramid(name, output_stride, options)
+            with _refusing_strangers():
+                self.model = _transformer(name, options) or _pyramid(name, output_stride, options)
         except (RuntimeError, SafetensorError, KeyError) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{name} can't be built{f' from {weights}' if weights else ''}: {cause}") from None
+        train_depthwise_in_fp32(self.model)
         info = self.model.feature_info
         self.is_transformer = len(set(info.reduction())) == 1
         self.taps = [i for i, stride in enumerate(info.reduction()) if stride >= min(8, max(info.reduction()))]
@@ -79,6 +83,27 @@ def check_backbone(name: str) -> None:
         raise InputError(f"timm has no backbone {name!r}. {hint(family, timm.list_models())}")
     if tag and name not in (tagged := timm.list_models(f"{family}.*", include_tags=True)):
         raise InputError(f"timm has no weights called {name!r}. {hint(name, tagged or [family])}")
+
+
+@contextmanager
+def _refusing_strangers() -> Iterator[None]:
+    """timm loads whatever fits of a file, and only logs the rest. A classifier may be left over, but little missing."""
+
+    def judge(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        if message.startswith("Missing keys") and message.count(",") >= 8:
+            raise RuntimeError("the file holds another model's weights.")
+        return record.levelno >= logging.WARNING and not message.startswith("Unexpected keys")
+
+    logger = logging.getLogger("timm.models._builder")
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addFilter(judge)
+    try:
+        yield
+    finally:
+        logger.removeFilter(judge)
+        logger.setLevel(level)
 
 
 class _Blocks(nn.Module):

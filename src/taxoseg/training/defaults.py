@@ -138,6 +138,8 @@ def _rates(settings: Settings, network: Network) -> Settings:
     settings = settings.filled(lr=6e-3)
     if settings.weights == "random":
         return settings.filled(backbone_lr=0.3)
+    if settings.model == "fast":
+        return settings.filled(backbone_lr=0.35)
     if network.backbone.is_transformer:
         return settings.filled(backbone_lr=0.012, layer_decay=0.85)
     # A step moves weights by about the rate, whatever their size, and timm's `a1` ResNets have large ones.
