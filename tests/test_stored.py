@@ -10,13 +10,15 @@ import taxoseg
 from taxoseg.card import FORMAT_VERSION
 
 STORED = sorted(Path(__file__).with_name("stored").glob("*.safetensors"))
+EXPORTS = sorted(Path(__file__).with_name("stored").glob("*.onnx"))
 
 
 def test_the_current_format_has_a_stored_model():
-    assert any(path.name.startswith(f"v{FORMAT_VERSION}-") for path in STORED)
+    for kind in (STORED, EXPORTS):
+        assert any(path.name.startswith(f"v{FORMAT_VERSION}-") for path in kind)
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", STORED + EXPORTS, ids=lambda path: path.name)
 def test_a_stored_model_answers_as_it_did(path):
     scene = taxoseg.load(path)(photo(blocks(7)))
     assert list(scene.taxonomy) == ["road", "car", "sky", "pavement", "bus"]

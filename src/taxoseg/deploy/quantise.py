@@ -1,5 +1,7 @@
 """Quantise an export to int8, and measure what that costs."""
 
+import logging
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from msgspec.structs import replace
+from onnxruntime import quantization
 
 from taxoseg.card import Card
 from taxoseg.config import Source
@@ -20,6 +23,7 @@ from taxoseg.infer.evaluation import Evaluation
 from taxoseg.infer.exported import SCALED, ExportedEngine
 from taxoseg.infer.model import Model
 
+_LAYERS = ["Conv", "MatMul"]
 _IMAGES = 64
 _SIDE = 512  # of the part of each that is used, at most
 
@@ -47,6 +51,14 @@ def rescored(
     return card, {"miou": miou, "miou_before": was, "cost": was - miou, "images": len(val)}
 
 
+class _Reader(quantization.CalibrationDataReader):
+    def __init__(self, inputs: Iterator[dict[str, np.ndarray]]) -> None:
+        self._inputs = inputs
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._inputs, None)
+
+
 def _crops(card: Card, examples: Sequence[Example]) -> Iterator[dict[str, np.ndarray]]:
     rng, side = np.random.default_rng(0), card.framing.snap(_SIDE)
     for example in track(examples, "Calibrating", len(examples)):
@@ -56,4 +68,32 @@ def _crops(card: Card, examples: Sequence[Example]) -> Iterator[dict[str, np.nda
 
 
 def quantised(network: onnx.ModelProto, card: Card, examples: Sequence[Example]) -> onnx.ModelProto:
-    raise NotImplementedError
+    """Round the weights and the input of each layer, and nothing else.
+
+    An engine can then fuse a layer with its activation. Products of two activations stay in floats: rounding
+    DINOv2's attention halves its mIoU.
+    """
+    weights = {tensor.name for tensor in network.graph.initializer}
+    layers = [node.name for node in network.graph.node if node.op_type in _LAYERS and node.input[1] in weights]
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(network, path := Path(folder, "network.onnx"))
+        logging.disable(logging.WARNING)  # it gives its advice to the root logger
+        try:
+            quantization.quantize_static(
+                path,
+                path,
+                _Reader(_crops(card, examples)),
+                op_types_to_quantize=_LAYERS,
+                nodes_to_quantize=layers,
+                per_channel=True,
+                reduce_range=True,  # or sums overflow on a CPU without VNNI
+                activation_type=quantization.QuantType.QUInt8,
+                extra_options={
+                    "CalibMovingAverage": True,
+                    "OpTypesToExcludeOutputQuantization": _LAYERS,
+                    "QuantizeBias": False,
+                },
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+        return onnx.load(path)
