@@ -1,6 +1,6 @@
 """What the class tree is worth to the default model: python benchmarks/tree.py PART DATA OUT
 
-DATA holds camvid/ and camvid32/. PART is any of tune, methods, cheap-labels and suggested, with commas.
+DATA holds camvid/ and camvid32/. PART is any of tune, methods, papers, cheap-labels and suggested, with commas.
 Finished runs in OUT are kept. These are measures of accuracy, not of time: the frozen backbone gives the same maps in
 every run, so they are computed once for all.
 """
@@ -78,6 +78,10 @@ class Bench:
         self.row("flat", method="flat")
         self.row("tree-1", method="tree")
         self.row("tree-shuffled", method="tree", shuffle_tree=True)
+
+    def papers(self):
+        for method in ("flat", "hsnet", "dependency"):
+            self.row(method, method=method)
 
     def cheap_labels(self):
         few = self.out / "one-in-twenty"

@@ -38,6 +38,15 @@ def test_soft_jaccard_equals_a_loop():
     assert torch.allclose(extra, 2 * (1 - sum(ious) / 2), atol=1e-5)
 
 
+def test_a_group_that_is_a_label_has_a_jaccard_term_and_says_nothing_of_its_classes():
+    log_p, labels = torch.randn(1, 3, 1, 12).log_softmax(1), torch.arange(12).view(1, 1, 12) % 4
+    a, b, c = log_p.exp()[0, :, 0]
+    cases = ((a, 0, [1, 2]), (b, 1, [0, 2]), (c, 2, [0, 1, 3]), (a + b, 3, [2]))
+    ious = [p[own::4].sum() / (3 + sum(p[other::4].sum() for other in others)) for p, own, others in cases]
+    extra = ClassLoss(TREE, jaccard=1)(log_p, labels) - ClassLoss(TREE)(log_p, labels)
+    assert torch.allclose(extra, 1 - sum(ious) / 4, atol=1e-5)
+
+
 def test_the_tree_method_adds_the_loss_of_summed_probabilities(data):
     objective, _ = objective_for(data, method="tree", jaccard=0, loss_stride=1)
     batch = batch_of()

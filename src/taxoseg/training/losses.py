@@ -46,11 +46,13 @@ def sample_points(logits: Tensor, labels: Tensor, stride: int, phase: tuple[floa
 class ClassLoss(nn.Module):
     """Cross-entropy, plus soft Jaccard, over the classes of `taxonomy` cut at `level`.
 
-    A pixel labelled with a group above those classes contributes -log P(group).
+    A pixel labelled with a group above those classes contributes -log P(group). Such a group gets a Jaccard term of
+    its own. A node's term leaves out the pixels that are labelled above or below it.
     """
 
     nodes: Tensor
     groups: Tensor
+    counted: Tensor
 
     def __init__(self, taxonomy: Taxonomy, level: int | None = None, jaccard: float = 0) -> None:
         super().__init__()
@@ -58,23 +60,27 @@ class ClassLoss(nn.Module):
         self.jaccard = jaccard
         into = taxonomy.into(self.taxonomy)
         self.register_buffer("nodes", node_table(into[:-1].astype(np.int64), VOID, VOID))
-        self.register_buffer("groups", torch.from_numpy(self.taxonomy.members()[len(self.taxonomy) :]).float())
+        members = torch.from_numpy(self.taxonomy.members()).float()
+        counted = (members @ members.T == 0).numpy() | np.eye(len(members), dtype=bool)
+        self.register_buffer("groups", members[len(self.taxonomy) :])
+        self.register_buffer("counted", node_table(counted, False, False), persistent=False)
         self.coarse_labels = any(into[taxonomy.node(name)] >= len(self.taxonomy) for name in taxonomy.labels.values())
 
     def forward(self, log_p: Tensor, labels: Tensor) -> Tensor:
         """(B, classes, H, W) log-probabilities, and (B, H, W) nodes of the whole taxonomy."""
-        nodes, classes = self.nodes[labels], log_p.shape[1]
-        p = log_p.exp() if self.jaccard or self.coarse_labels else log_p
         if self.coarse_labels:
-            log_p = torch.cat([log_p, log_sums(p, self.groups)], dim=1)
-        true = log_p.gather(1, nodes.clamp(0, log_p.shape[1] - 1)[:, None])[:, 0]
-        loss = -masked_mean(true, nodes >= 0)
+            log_p = torch.cat([log_p, log_sums(log_p.exp(), self.groups)], dim=1)
+        nodes, count = self.nodes[labels], log_p.shape[1]
+        place, known = nodes.clamp(0, count - 1), (nodes >= 0).to(log_p.dtype)
+        true = log_p.gather(1, place[:, None])[:, 0]
+        loss = -masked_mean(true, known)
         if not self.jaccard:
             return loss
-        fine = ((nodes >= 0) & (nodes < classes)).to(p.dtype)
-        place = nodes.clamp(0, classes - 1).flatten()
-        area, overlap = (p.new_zeros(classes).index_add(0, place, x.flatten()) for x in (fine, true.exp() * fine))
-        predicted = (p.flatten(2) @ fine.flatten(1)[..., None]).sum((0, 2))
+        p = log_p.exp() * self.counted[nodes].permute(0, 3, 1, 2) if self.coarse_labels else log_p.exp()
+        area, overlap = (
+            p.new_zeros(count).index_add(0, place.flatten(), x.flatten()) for x in (known, true.exp() * known)
+        )
+        predicted = (p.flatten(2) @ known.flatten(1)[..., None]).sum((0, 2))
         area, overlap, predicted = over_ranks(torch.stack([area, overlap, predicted]))
         misses = (1 - overlap / (area + predicted - overlap + 1e-6)) * (area > 0)
         return loss + self.jaccard * misses.sum() / (area > 0).sum().clamp(min=1)
