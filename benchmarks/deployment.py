@@ -54,7 +54,7 @@ def forward(folder, images, scratch):
     photo, peer = np.array(Image.open(min(images.iterdir()))), yolo(scratch)
     small = resize(photo, (384, 480))
     planes = np.ascontiguousarray(small.transpose(2, 0, 1)[None], np.float32) / 255
-    for engine, theirs in (("openvino", openvino(peer, Framing(), "auto")), ("onnxruntime", onnxruntime(peer))):
+    for engine, theirs in zip(ENGINES, (openvino(peer, Framing(), "auto"), onnxruntime(peer, outputs=[]))):
         works = {f"YOLO26s-sem, {engine}": lambda theirs=theirs: theirs(planes)}
         for name in ("fast", "fast-int8"):
             ours = taxoseg.load(folder / f"{name}.onnx", engine=engine).engine

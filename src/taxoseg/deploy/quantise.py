@@ -24,6 +24,7 @@ from taxoseg.infer.exported import SCALED, ExportedEngine
 from taxoseg.infer.model import Model
 
 _LAYERS = ["Conv", "MatMul"]
+_EXACT = 5  # the first layers stay in floats: in a dark image, all that they see lies within a few steps
 _IMAGES = 64
 _SIDE = 512  # of the part of each that is used, at most
 
@@ -84,7 +85,7 @@ def quantised(network: onnx.ModelProto, card: Card, examples: Sequence[Example])
                 path,
                 _Reader(_crops(card, examples)),
                 op_types_to_quantize=_LAYERS,
-                nodes_to_quantize=layers,
+                nodes_to_quantize=layers[_EXACT:],
                 per_channel=True,
                 reduce_range=True,  # or sums overflow on a CPU without VNNI
                 activation_type=quantization.QuantType.QUInt8,

@@ -13,6 +13,7 @@ _SCORING = 0.2  # of what is left after checking, at most
 _FEATURES = 0.7  # of what is left for features and training, at most
 _GROWTH = 2.6  # a transformer's cost grows with about this power of the side
 _WATCHING = 0.025  # of the run, for the curve of the validation score
+_LAST_CHECK = 0.01  # of the run, for the validation and the checkpoint after the last step
 _REPORTING = 0.015  # seconds for each image, besides the network
 _CLOSING = 3  # seconds to calibrate, write the files and exit
 
@@ -66,7 +67,7 @@ class Budget:
         left = self.scoring - time.monotonic()
         self._seconds_each = seconds_each
         self.scoring -= seconds_each  # for the report's own look at an image
-        needed = 1.15 * images * (seconds_each + _REPORTING) + 1
+        needed = 1.15 * images * (seconds_each + _REPORTING) + 1 + _LAST_CHECK * left
         self.training = self.scoring - max(min(needed, _SCORING * left), seconds_each)
 
     def watched(self, settings: Settings, images: int) -> int:
