@@ -5,6 +5,7 @@ PART is any of agreement, forward and predict, with commas. The peers are listed
 They have random weights, which take as long as trained ones.
 """
 
+import json
 import os
 import shutil
 import sys
@@ -19,7 +20,7 @@ from PIL import Image
 import taxoseg
 from taxoseg.card import Framing
 from taxoseg.images import resize
-from taxoseg.infer.exported import onnxruntime, openvino
+from taxoseg.infer.exported import ExportedEngine, onnxruntime, openvino
 
 ENGINES = ("openvino", "onnxruntime")
 
@@ -50,6 +51,14 @@ def yolo(scratch):
     return onnx.utils.Extractor(model).extract_model([model.graph.input[0].name], [logits]).SerializeToString()
 
 
+def sized(path):
+    """As if trained at 384x480, so that OpenVINO compiles it for that size, as it does the peer."""
+    model = onnx.load(path)
+    framing = next(entry for entry in model.metadata_props if entry.key == "framing")
+    framing.value = json.dumps(json.loads(framing.value) | {"size": 429, "usual": (384, 480)})
+    return model
+
+
 def forward(folder, images, scratch):
     photo, peer = np.array(Image.open(min(images.iterdir()))), yolo(scratch)
     small = resize(photo, (384, 480))
@@ -57,9 +66,12 @@ def forward(folder, images, scratch):
     for engine, theirs in zip(ENGINES, (openvino(peer, Framing(), "auto"), onnxruntime(peer, outputs=[]))):
         works = {f"YOLO26s-sem, {engine}": lambda theirs=theirs: theirs(planes)}
         for name in ("fast", "fast-int8"):
-            ours = taxoseg.load(folder / f"{name}.onnx", engine=engine).engine
+            ours = ExportedEngine(sized(folder / f"{name}.onnx"), folder, engine=engine)
             works[name] = lambda ours=ours: ours.logits(small)
-        table(in_turns(works, rounds=7, repeats=20, warm_up=5), next(iter(works)), "ms")
+        own = taxoseg.load(folder / "fast.onnx", engine=engine)
+        pixels = resize(photo, own.card.framing.shape(*photo.shape[:2]))
+        works[f"fast at its own size, {pixels.shape[:2]}"] = lambda own=own, pixels=pixels: own.engine.logits(pixels)
+        table(in_turns(works, rounds=9, repeats=20, warm_up=5), next(iter(works)), "ms")
 
     models = {"torch fp32": taxoseg.load(folder / "default", "cpu", precision="fp32")}
     models["torch"] = taxoseg.load(folder / "default", "cpu")

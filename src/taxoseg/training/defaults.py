@@ -83,13 +83,17 @@ def architecture(settings: Settings, taxonomy: Taxonomy) -> Architecture:
     )
 
 
-def usual_size(examples: Sequence[Example], network: Network, hardware: Hardware) -> int | Literal["native"]:
+def usual_size(
+    settings: Settings, examples: Sequence[Example], network: Network, hardware: Hardware
+) -> int | Literal["native"]:
     """The side of a square with as many pixels as the network should see of each image."""
     if any(example.sample.part for example in examples):
         return "native"
     side = float(np.median([math.sqrt(math.prod(example.image.shape)) for example in examples]))
     if network.backbone.is_transformer:  # its patches are coarse, so it gains from a larger image
         return round(min(max(4 / 3 * side, min(3 * side, 336), 128), 640 if hardware.is_cpu else 896))
+    if settings.model == "fast":  # it has time to spare on small images, and must stay real-time on large ones
+        return round(min(max(1.25 * side, 128), 512))
     return round(min(max(side, 128), 512 if hardware.is_cpu else 1448))
 
 

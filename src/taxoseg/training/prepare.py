@@ -54,7 +54,7 @@ def prepare(settings: Settings, hardware: Hardware, budget: Budget, processes: i
         transfer(parent, network, data.taxonomy)
     settings = _set_graph(network, settings, data, budget.share_for_reading())
 
-    size = settings.size or defaults.usual_size(data.everything, network, hardware)
+    size = settings.size or defaults.usual_size(settings, data.everything, network, hardware)
     framing = defaults.framing(settings.filled(size=size), network, data.everything)
     card = Card(Tree.of(data.taxonomy), replace(spec, width=network.width), bands, framing, tuple(data.held_out))
     if budget.scoring:
