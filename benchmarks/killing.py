@@ -60,7 +60,7 @@ def trial(root, name, kills):
 
     fixed, whole = timed(train(f"{name}-step", 1)), timed(train(f"{name}-alone"))
     rng, steps = random.Random(0), []
-    while len(steps) < kills and attempt(train(name), rng.uniform(0, fixed / 2 + 1.5 * whole / kills)):
+    while len(steps) < kills and attempt(train(name), rng.uniform(0, fixed / 2 + 1.1 * whole / kills)):
         log = root / name / "log.jsonl"
         steps.append(len(log.read_text().splitlines()) if log.exists() else 0)
     attempt(train(name))
