@@ -46,7 +46,7 @@ class _CubicByMatrices(TorchFunctionMode):
 def _cubic(old: int, new: int) -> Tensor:
     """(new, old): Keys' kernel, widened when shrinking. Distances are integers, which an engine can't round to bf16."""
     apart = ((2 * torch.arange(old) + 1) * new - (2 * torch.arange(new)[:, None] + 1) * old).abs()
-    x = (apart / (2 * torch.sym_max(old, new))).clamp(max=2)
+    x = apart.div(2 * torch.sym_max(old, new)).clamp(max=2)  # type: ignore[arg-type]
     weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * (x - 2) ** 2)
     return weights / weights.sum(1, keepdim=True)
 
