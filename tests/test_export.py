@@ -63,6 +63,19 @@ print(json.dumps([miou, taxoseg.score("out", {str(data)!r})["images"], loaded, o
     assert rest == [4, ["openvino"], "1"]
 
 
+def test_signals_still_work_after_several_exports_are_loaded_and_freed(exported):
+    code = f"""
+import gc, signal, taxoseg
+models = [taxoseg.load({str(exported)!r}, engine="openvino") for _ in range(3)]
+while models:
+    del models[0]
+    gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("heard"))
+signal.raise_signal(signal.SIGINT)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "heard\n"
+
+
 @pytest.mark.parametrize(
     "settings",
     [

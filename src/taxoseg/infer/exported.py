@@ -90,10 +90,16 @@ def onnxruntime(model: bytes, device: str = "cpu", outputs: Sequence[str] = (LOG
     return lambda pixels: session.run(outputs, {name: pixels})
 
 
+@functools.cache
+def _core() -> Any:
+    """One for the process. Each swaps the signal stack, and if two are freed out of order, Ctrl-C is then a crash."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # so OpenVINO takes its silent stand-in
+    return optional("openvino", "The engine openvino was asked for").Core()
+
+
 def openvino(model: bytes, framing: Framing, precision: str) -> Run:
     """The shapes that most images come in get a program of their own, which is a fifth faster than the general one."""
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # so OpenVINO takes its silent stand-in
-    core = optional("openvino", "The engine openvino was asked for").Core()
+    core = _core()
     native = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     options = {"INFERENCE_PRECISION_HINT": "bf16" if native and precision != "fp32" else "f32"}
     network, window = core.read_model(model), framing.window or (framing.size, framing.size)
