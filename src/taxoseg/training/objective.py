@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import nn
 
 from taxoseg.nn.hardware import Hardware
@@ -26,8 +25,6 @@ class Objective(nn.Module):
         super().__init__()
         settings = setup.settings
         self.network, self.hardware = setup.network, hardware
-        # Only this call is compiled: validation runs the same network at other sizes.
-        self._forward = torch.compile(self.network.forward, dynamic=False) if settings.compile else self.network.forward
         self.stride = settings.loss_stride or self.network.stride
         self.loss = ClassLoss(setup.taxonomy, jaccard=settings.jaccard)
         self.weight = settings.hsnet.fine_weight if settings.uses("hsnet") else 1
@@ -40,7 +37,7 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> Losses:
         """The weighted terms of the loss, by name."""
         with self.hardware.autocast():
-            output = self._forward(batch.pixels, batch.taps)
+            output = self.network(batch.pixels, batch.taps)
         logits, points = sample_points(output.logits, batch.labels, self.stride, batch.phase)
         step = Pass(output, batch.labels, logits.log_softmax(1), points, batch.taught)
         losses = {"main": self.weight * self.loss(step.log_p, points)}
