@@ -1,6 +1,7 @@
 """Coarse labels, several data sets, back-off, suggested trees and fine-tuning."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from taxoseg.card import Calibration
 from taxoseg.config import Settings, Source
 from taxoseg.infer.backoff import Ladder, threshold_for
 from taxoseg.infer.calibration import THRESHOLDS, Points
-from taxoseg.infer.upsample import softmax
+from taxoseg.infer.scene import Scene
+from taxoseg.infer.upsample import axis, resize_maps, softmax
 from taxoseg.taxonomy import Taxonomy
 from taxoseg.taxonomy_file import read_taxonomy
 from taxoseg.training.sources import open_sources
@@ -60,6 +62,20 @@ def test_one_sets_validation_images_are_not_trained_on_through_another(data, tmp
     ]
 
 
+@given(st.integers(0, 1000), st.tuples(*[st.integers(1, 40)] * 4), st.floats(0.3, 0.99))
+def test_a_scene_answers_as_full_size_probabilities_would(seed, sides, threshold):
+    rng, shape = np.random.default_rng(seed), sides[2:]
+    logits = rng.normal(size=(*sides[:2], 4)).astype(np.float32).cumsum(0).cumsum(1) * rng.choice([0.3, 30])
+    card = SimpleNamespace(calibration=Calibration(1.5, 1, (threshold,), (0,)))
+    scene = Scene(DEEP, card, logits, tuple(map(axis, logits.shape, shape)), 1.5, np.zeros(shape))
+    p = softmax(resize_maps(logits, shape) / 1.5)
+    assert np.allclose(scene.confidence, p.max(2), atol=1e-3)
+    of_nodes, nodes = np.dstack([p @ DEEP.members().T, np.ones(shape)]), rng.integers(-1, 6, shape)
+    assert np.array_equal(scene.back_off(0.05), Ladder(DEEP).climb(p.argmax(2), of_nodes.transpose(2, 0, 1), threshold))
+    assert np.allclose(scene.probability(nodes), np.take_along_axis(of_nodes, nodes[..., None], 2)[..., 0], atol=1e-3)
+    assert np.allclose(scene.probability(scene.at_level(1, summed=True)), of_nodes[..., [3, 4]].max(2), atol=1e-3)
+
+
 @given(st.integers(0, 1000), st.integers(0, len(THRESHOLDS) - 1))
 def test_back_off_and_its_curves_equal_a_loop(seed, place):
     rng, threshold = np.random.default_rng(seed), THRESHOLDS[place]
@@ -68,7 +84,7 @@ def test_back_off_and_its_curves_equal_a_loop(seed, place):
     for row in p:
         reached = [node for node in DEEP.paths[row.argmax()] if row[members[node]].sum() >= threshold]
         expected.append(reached[-1] if reached else -1)
-    assert Ladder(DEEP).climb(p, threshold).tolist() == expected
+    assert Ladder(DEEP).climb(p.argmax(1), np.vstack([members @ p.T, np.ones(30)]), threshold).tolist() == expected
     errors, information, leaves, answered, *rejection = Points(DEEP, 1)._curves(p, truth)[:, place]
     kept = p.max(1) >= threshold
     assert rejection == [(kept & (p.argmax(1) != truth)).sum(), kept.sum()]

@@ -27,13 +27,12 @@ class Ladder:
         nodes = self.rungs[p.argmax(1)]
         return nodes, np.take_along_axis(np.hstack([p, p @ self._groups]), nodes, 1)
 
-    def climb(self, p: np.ndarray, threshold: float) -> np.ndarray:
-        """The answer for each of (..., classes) probabilities."""
-        answers = p.argmax(-1).astype(np.int16)
-        unsure = np.take_along_axis(p, answers[..., None], -1)[..., 0] < threshold
-        nodes, chances = self.paths(p[unsure])
-        reached = (chances >= threshold).sum(1)
-        answers[unsure] = np.where(reached, nodes[np.arange(len(nodes)), reached - 1], VOID)
+    def climb(self, winners: np.ndarray, odds: np.ndarray, threshold: float) -> np.ndarray:
+        """Each pixel's answer, from its likeliest class and the (nodes + 1, ...) odds, whose last is their sum."""
+        answers = np.full(winners.shape, VOID, np.int16)
+        for rung in self.rungs.T:
+            nodes = rung[winners]
+            np.copyto(answers, nodes, where=np.take_along_axis(odds, nodes[None], 0)[0] >= threshold * odds[-1])
         return answers
 
 

@@ -10,7 +10,7 @@ from taxoseg.card import Card
 from taxoseg.colours import node_colours
 from taxoseg.infer.backoff import Ladder, threshold_for
 from taxoseg.infer.legend import draw_legend, largest_first
-from taxoseg.infer.upsample import Axis, argmax_resized, at_points, in_strips, softmax
+from taxoseg.infer.upsample import Axis, argmax_resized, at_points, odds_in_strips
 from taxoseg.taxonomy import Taxonomy
 
 _OPACITY = 0.55
@@ -46,7 +46,7 @@ class Scene:
     @cached_property
     def confidence(self) -> np.ndarray:
         """The calibrated probability of each pixel's class."""
-        return self._from_probabilities(lambda p, _: p.max(2))
+        return self._from_odds(lambda odds, _: 1 / odds[-1], groups=False)
 
     def at_level(self, level: int, summed: bool = False) -> np.ndarray:
         """Node indices on a level of the tree, where 1 is the top. A class above it stands for itself.
@@ -58,18 +58,19 @@ class Scene:
         if not summed:
             return ancestors[self.labels]
         nodes = np.unique(ancestors[: len(self.taxonomy)])
-        members = self.taxonomy.members()[nodes].T.astype(np.float32)
-        return self._from_probabilities(lambda p, _: nodes[(p @ members).argmax(2)])
+        return self._from_odds(lambda odds, _: nodes[odds[nodes].argmax(0)])
 
     def back_off(self, max_error: float) -> np.ndarray:
         """Node indices, as fine as keeps the expected share of wrong pixels under `max_error`; -1 is unknown."""
         threshold, ladder = threshold_for(self._card.calibration, max_error), Ladder(self.taxonomy)
-        return self._from_probabilities(lambda p, _: ladder.climb(p, threshold))
+        return self._from_odds(lambda odds, rows: ladder.climb(self.labels[rows], odds, threshold))
 
     def probability(self, nodes: np.ndarray) -> np.ndarray:
         """The calibrated probability of the given node at each pixel. A group's is the sum of its classes'."""
-        members = np.vstack([self.taxonomy.members(), np.ones(len(self.taxonomy), bool)])
-        return self._from_probabilities(lambda p, rows: (p * members[nodes[rows]]).sum(2).clip(0, 1))
+        return self._from_odds(
+            lambda odds, rows: np.minimum(np.take_along_axis(odds, nodes[None, rows], 0)[0] / odds[-1], 1),
+            groups=nodes.max() >= len(self.taxonomy),
+        )
 
     def logits_at(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
         return at_points(self.logits, self._rows, self._columns, y, x)
@@ -89,7 +90,7 @@ class Scene:
         """How a notebook shows it."""
         return self.overlay()._repr_png_()
 
-    def _from_probabilities(self, reduce: Callable[[np.ndarray, slice], np.ndarray]) -> np.ndarray:
-        return in_strips(
-            self.logits, self._rows, self._columns, lambda strip, rows: reduce(softmax(strip / self.temperature), rows)
-        )
+    def _from_odds(self, reduce: Callable[[np.ndarray, slice], np.ndarray], groups: bool = True) -> np.ndarray:
+        members = self.taxonomy.members()[len(self.taxonomy) : None if groups else 0]
+        strips = odds_in_strips(self.logits, self._rows, self._columns, self.temperature, members)
+        return np.concatenate([reduce(odds, rows) for rows, odds in strips])

@@ -1,6 +1,8 @@
 """From coarse logits to full-size answers, without ever holding full-size logits for all classes."""
 
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -42,13 +44,31 @@ def resize_maps(maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return maps if maps.shape[:2] == shape else resample(maps, *map(axis, maps.shape, shape))
 
 
-def in_strips(
-    maps: np.ndarray, rows: Axis, columns: Axis, reduce: Callable[[np.ndarray, slice], np.ndarray]
-) -> np.ndarray:
-    """Resize (h, w, channels) a few rows at a time, and `reduce` each strip to one value a pixel."""
-    step = max(1, _CHUNK // (max(len(columns.low), maps.shape[1]) * maps.shape[2]))
-    strips = (slice(top, top + step) for top in range(0, len(rows.low), step))
-    return np.concatenate([reduce(resample(maps, rows.part(strip), columns), strip) for strip in strips])
+def odds_in_strips(
+    logits: np.ndarray, rows: Axis, columns: Axis, temperature: float, groups: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Resize (h, w, classes) logits a few rows at a time, and give the odds of each node against the likeliest class.
+
+    They come as (nodes + 1, rows, W), since numpy is slow along a short last axis: the classes, then the sums that
+    the rows of `groups` mark, and then the sum of all.
+    """
+
+    @functools.lru_cache(2)
+    def line(row: int) -> np.ndarray:
+        return np.ascontiguousarray(_mix(logits[row] / temperature, columns, 0).T)[:, None]
+
+    height, width, classes = len(rows.low), len(columns.low), logits.shape[2]
+    regular = range(0, height, max(1, _CHUNK // (width * classes)))
+    for top, bottom in itertools.pairwise(sorted({*regular, *np.flatnonzero(np.diff(rows.low)) + 1, height})):
+        above, below = line(rows.low[top]), line(rows.high[top])
+        table = np.empty((classes + len(groups) + 1, bottom - top, width), np.float32)
+        odds = np.multiply(below - above, rows.share[top:bottom, None], out=table[:classes])
+        odds += above
+        odds -= odds.max(0)
+        np.exp(odds, out=odds)
+        for total, members in zip(table[classes:], (*groups, slice(None))):
+            odds[members].sum(0, out=total)
+        yield slice(top, bottom), table
 
 
 def at_points(maps: np.ndarray, rows: Axis, columns: Axis, y: np.ndarray, x: np.ndarray) -> np.ndarray:
