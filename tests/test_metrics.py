@@ -8,6 +8,7 @@ from torchmetrics.functional.classification import multiclass_jaccard_index
 
 from taxoseg.infer.upsample import argmax_resized, axis, resize_maps
 from taxoseg.metrics import Confusion
+from taxoseg.runs import Runs
 from taxoseg.taxonomy import Taxonomy
 
 TREE = Taxonomy({"g": None, "a": "g", "b": "g", "c": None, "d": None})  # a, b, c, d, then g
@@ -28,6 +29,13 @@ def test_scores_agree_with_torchmetrics(seed, used):
     for level, table in zip(scores["levels"], ([0, 0, 1, 2, -1], [0, 1, 2, 3, -1])):
         pair = (torch.tensor(table)[torch.tensor(x)] for x in (predicted, truth))
         assert level["miou"] == pytest.approx(multiclass_jaccard_index(*pair, 4, ignore_index=-1).item(), abs=1e-6)
+
+
+@given(st.integers(0, 1000), st.integers(1, 60), st.floats(0, 1))
+def test_paired_runs_spell_out_both_masks(seed, length, busy):
+    masks = (np.random.default_rng(seed).random((2, length)) < busy).cumsum(1) % 3
+    *values, lengths = Runs.of(masks[0]).paired(Runs.of(masks[1]))
+    assert np.array_equal(np.repeat(values, lengths, axis=1), masks)
 
 
 def test_a_coarse_label_is_scored_only_where_it_is_known():

@@ -13,6 +13,7 @@ from torchmetrics.classification import MulticlassJaccardIndex
 
 import taxoseg
 from taxoseg import InputError
+from taxoseg.data.survey import KeptMasks
 from taxoseg.infer.model import Model
 
 
@@ -48,6 +49,18 @@ def test_masks_from_another_tool_are_scored_or_refused_by_name(data, tmp_path):
     (tmp_path / "p" / "val1.png").unlink()
     with pytest.raises(InputError, match=r"no mask for 1 of the 4 .* val1"):
         taxoseg.score(tmp_path / "p", data)
+
+
+def test_scores_are_the_same_whether_masks_are_kept_or_read_again(data, tmp_path, monkeypatch):
+    for i in range(4):
+        save(tmp_path / "p" / f"val{i}.png", blocks(i))
+    found = []
+    for room in (10**6, 400, 400):  # the last has its notes already
+        monkeypatch.setenv("TAXOSEG_CACHE", str(tmp_path / str(room)))
+        monkeypatch.setattr(KeptMasks, "room", room)
+        found.append(taxoseg.score(tmp_path / "p", data))
+    assert found[0] == found[1] == found[2]
+    assert 0 < found[0]["miou"] < 1
 
 
 def test_masks_are_never_scored_against_another_splits_images(data, tmp_path):

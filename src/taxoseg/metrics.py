@@ -4,18 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from taxoseg.runs import Runs
 from taxoseg.taxonomy import Taxonomy
 
 Scores = dict[str, Any]
 """What `eval --json` prints."""
-
-
-def paired_runs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Both masks' values, and the length, of each stretch where neither changes. Masks are mostly long runs."""
-    first, second = first.ravel(), second.ravel()
-    changes = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
-    starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
-    return first[starts], second[starts], np.diff(starts, append=first.size)
 
 
 class Confusion:
@@ -29,10 +22,10 @@ class Confusion:
         self.counts = np.zeros((len(taxonomy.names) + 1,) * 2, np.int64)
         self.images = 0
 
-    def add(self, truth: np.ndarray, predicted: np.ndarray) -> None:
+    def add(self, truth: np.ndarray | Runs, predicted: np.ndarray | Runs) -> None:
         """Count one image."""
-        truth, predicted, lengths = paired_runs(truth, predicted)
-        np.add.at(self.counts, (truth, predicted), lengths)
+        rows, columns, lengths = Runs.of(truth).paired(Runs.of(predicted))
+        np.add.at(self.counts, (rows, columns), lengths)
         self.images += 1
 
     def at_level(self, level: int) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from taxoseg.data.example import Example
 from taxoseg.data.formats.names import with_void
 from taxoseg.data.sample import Listing, Problem, Sample
 from taxoseg.data.splits import Splits, shuffled
-from taxoseg.data.survey import Facts, ImageFacts, MaskFacts, survey
+from taxoseg.data.survey import Facts, ImageFacts, KeptMasks, MaskFacts, survey
 from taxoseg.errors import InputError, some
 from taxoseg.taxonomy import IGNORE, Taxonomy
 
@@ -61,7 +61,7 @@ def open_dataset(
     splits: Splits,
     *,
     fallback: Taxonomy | None = None,
-    masks_only: bool = False,
+    masks_only: KeptMasks | None = None,
     most: int | None = None,
     deadline: float | None = None,
 ) -> Dataset:
@@ -69,8 +69,8 @@ def open_dataset(
 
     Args:
         fallback: what the masks mean if the data doesn't say, such as a model's own taxonomy.
-        masks_only: no pixel of an image will be used, so none is decoded. There is no model either: if nothing says
-            what the masks mean, the classes are taken from every split, not only these.
+        masks_only: where to keep masks, if no pixel of an image will be used. None is then decoded. There is no model
+            either: if nothing says what the masks mean, the classes are taken from every split, not only these.
         most: the number of samples to stop at, in a fixed random order.
         deadline: the `time.monotonic()` to stop at, in that same order.
     """
@@ -83,7 +83,7 @@ def open_dataset(
         raise InputError(unreadable[0].message)
     masks, notes = [mask for _, mask in good.values()], list(listing.notes)
     known = _taxonomy(listing, masks, notes) or fallback
-    if known is None and masks_only:
+    if known is None and masks_only is not None:
         masks = [f.mask for f in _survey(listing.splits, masks_only).values() if not isinstance(f.mask, str)]
     decoder = Decoder(masks, known.labels if known else None)
     problems = listing.problems + unreadable
@@ -109,13 +109,13 @@ def open_dataset(
 
 
 def _survey(
-    splits: Splits, headers: bool, most: int | None = None, deadline: float | None = None
+    splits: Splits, masks_only: KeptMasks | None, most: int | None = None, deadline: float | None = None
 ) -> dict[Sample, Facts]:
     # Splits advance in step, so that stopping early leaves some of each.
     ranked = [(i / len(split), s) for split in splits.values() for i, s in enumerate(shuffled(split))]
     order = list(dict.fromkeys(sample for _, sample in sorted(ranked, key=lambda pair: pair[0])))[:most]
     facts: dict[Sample, Facts] = {}
-    with closing(survey(order, headers)) as found:
+    with closing(survey(order, masks_only)) as found:
         for sample, fact in zip(order, found):
             facts[sample] = fact
             if deadline and time.monotonic() > deadline and len(facts) >= 32:

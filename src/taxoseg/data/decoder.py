@@ -9,6 +9,7 @@ import numpy as np
 from taxoseg.data.masks import NO_DATA, Kind, Mask, edges, unpack
 from taxoseg.data.survey import MaskFacts
 from taxoseg.errors import InputError, some
+from taxoseg.runs import Runs
 from taxoseg.taxonomy import IGNORE, MAX_NODES, VOID, Taxonomy, Value
 
 UNLISTED = -2
@@ -70,14 +71,16 @@ class Decoder:
                 found.append(STRAY if mask.solid and not mask.solid[i] else UNLISTED)
         return found
 
-    def decode(self, mask: Mask, facts: MaskFacts, taxonomy: Taxonomy) -> np.ndarray:
-        """(H, W) node indices, VOID where ignored."""
+    def decode(self, mask: Mask, facts: MaskFacts, taxonomy: Taxonomy) -> Runs:
+        """Node indices, VOID where ignored."""
         table = np.full(len(mask.codes), VOID, np.int16)
         table[np.searchsorted(mask.codes, facts.codes)] = self.nodes(facts, taxonomy)
-        labels = mask.translate(table.clip(min=VOID))
-        if facts.solid:  # a made-up value may happen to be a listed one, so no edge is trusted
-            labels[edges(labels)] = VOID
-        return labels
+        runs = mask.runs.through(table.clip(min=VOID))
+        if not facts.solid:
+            return runs
+        labels = runs.pixels()
+        labels[edges(labels)] = VOID  # a made-up value may happen to be a listed one, so no edge is trusted
+        return Runs.of(labels)
 
     def _read_code(self, kind: Kind, code: int, colour: int) -> Value:
         readings: list[Value]

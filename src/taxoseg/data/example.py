@@ -6,10 +6,12 @@ import numpy as np
 
 from taxoseg.card import Framing
 from taxoseg.data.decoder import Decoder
+from taxoseg.data.masks import Mask
 from taxoseg.data.sample import Sample
 from taxoseg.data.survey import ImageFacts, MaskFacts, load_mask
 from taxoseg.geotiff import Part
 from taxoseg.images import Bands, read_raster, upright
+from taxoseg.runs import Runs
 from taxoseg.taxonomy import Taxonomy
 
 
@@ -34,8 +36,12 @@ class Example:
 
     def labels(self) -> np.ndarray:
         """(H, W) node indices, VOID where ignored."""
-        mask = load_mask(self.sample, self.image.shape)
-        return upright(self.decoder.decode(mask, self.mask, self.taxonomy), self.turn)
+        return self.runs().pixels()
+
+    def runs(self, mask: Mask | None = None) -> Runs:
+        """The labels. `mask` is its own, if that has been read."""
+        runs = self.decoder.decode(mask or load_mask(self.sample, self.image.shape), self.mask, self.taxonomy)
+        return runs if self.turn == 1 else Runs.of(upright(runs.pixels(), self.turn))
 
     def counts(self) -> dict[int, int]:
         """Pixels for each node, and for the decoder's markers. It opens no file."""

@@ -9,6 +9,7 @@ import numpy as np
 from taxoseg.errors import InputError
 from taxoseg.geotiff import Part
 from taxoseg.images import Raster, read_raster, upright
+from taxoseg.runs import Runs
 
 Kind = Literal["grey", "bits", "palette", "colour"]
 NO_DATA = -(2**31)
@@ -17,54 +18,44 @@ NO_DATA = -(2**31)
 
 @dataclass(frozen=True)
 class Mask:
-    """A mask in run-length form, which makes counting and translating it cheap.
-
-    A code is the stored number or, in a colour mask, 0xRRGGBB.
-    """
+    """A code is the stored number or, in a colour mask, 0xRRGGBB."""
 
     kind: Kind
-    pixels: np.ndarray  # (H, W) codes
     codes: np.ndarray  # the distinct ones, sorted
-    runs: np.ndarray  # for each run, its place in `codes`
-    lengths: np.ndarray
+    runs: Runs  # of places in `codes`
     colours: np.ndarray | None = None  # for each code of a palette mask, 0xRRGGBB
     lossy: bool = False
     oriented: bool = False  # it had an EXIF orientation of its own
 
     def counts(self) -> np.ndarray:
-        return np.bincount(self.runs, self.lengths, len(self.codes)).astype(np.int64)
-
-    def translate(self, table: np.ndarray) -> np.ndarray:
-        """Put `table[i]` wherever `codes[i]` stands."""
-        return np.repeat(table[self.runs], self.lengths).reshape(self.pixels.shape)
+        return np.bincount(self.runs.values, self.runs.lengths, len(self.codes)).astype(np.int64)
 
     def blurred(self) -> bool:
         """Whether compression or smooth resizing has put values between the real ones."""
         if self.lossy:
             return True
-        if len(self.codes) < 4 or len(self.runs) < 16 or self.kind == "palette":
+        places, lengths, (height, width) = self.runs
+        if len(self.codes) < 4 or len(places) < 16 or self.kind == "palette":
             return False
-        values = self.codes[self.runs].astype(np.int64)
+        values = self.codes[places].astype(np.int64)
         channels = unpack(values) if self.kind == "colour" else values[:, None]
         steps = np.diff(channels, axis=0)
-        short = self.lengths[1:-1] <= 2
+        short = lengths[1:-1] <= 2
         # A sliver of a real class lies between its neighbours' values one time in three, at most.
         ramps = short & (steps[:-1] * steps[1:] >= 0).all(axis=1)
-        flat = self.lengths[self.lengths > 2].sum() > self.pixels.size / 2
+        flat = lengths[lengths > 2].sum() > height * width / 2
         if flat and ramps.mean() > 0.25 and ramps.sum() > 0.7 * short.sum() and np.ptp(values[1:-1][ramps]):
             return True
         if len(self.codes) < 8 or short.mean() < 0.4:
             return False
         # Ringing and noise: a few values fill the picture, and many more only flicker along its edges.
         solid = self.solid()
-        return bool(solid.mean() <= 1 / 3 and self.counts()[solid].sum() > 0.4 * self.pixels.size)
+        return bool(solid.mean() <= 1 / 3 and self.counts()[solid].sum() > 0.4 * height * width)
 
     def solid(self) -> np.ndarray:
         """For each code, whether it fills a patch five pixels across, as those of blurred edges don't."""
-        near_edge = edges(self.pixels)
-        deep = ~near_edge & ~edges(near_edge)
-        runs = np.repeat(self.runs, self.lengths)[deep.ravel()]
-        return np.bincount(runs, minlength=len(self.codes)) > 0
+        near_edge = edges(places := self.runs.pixels())
+        return np.bincount(places[~near_edge & ~edges(near_edge)], minlength=len(self.codes)) > 0
 
 
 def edges(pixels: np.ndarray) -> np.ndarray:
@@ -113,10 +104,8 @@ def to_mask(raster: Raster, path: Path) -> Mask:
             raise InputError(
                 f"{path} holds fractions. Store whole class indices, and resize masks by nearest neighbour."
             )
-    flat = pixels.ravel()
-    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
-    values = flat[starts].astype(np.int64)
-    codes = np.unique(values)
+    runs = Runs.of(pixels)
+    codes = np.unique(values := runs.values.astype(np.int64))
     colours = None if raster.palette is None else pack(raster.palette.take(codes, axis=0, mode="clip"))
-    runs, lengths = np.searchsorted(codes, values), np.diff(starts, append=flat.size)
-    return Mask(kind, pixels, codes, runs, lengths, colours, raster.lossy, raster.orientation != 1)
+    places = runs._replace(values=np.searchsorted(codes, values))
+    return Mask(kind, codes, places, colours, raster.lossy, raster.orientation != 1)

@@ -54,6 +54,17 @@ class Facts(msgspec.Struct, frozen=True, array_like=True, gc=False):
     mask: MaskFacts | str
 
 
+class KeptMasks(dict[Sample, Mask]):
+    """The first masks that a survey reads, for a job that would only read them again."""
+
+    room = 16_000_000  # runs, of 16 bytes: about 1,000 masks of Cityscapes
+
+    def keep(self, sample: Sample, mask: Mask) -> None:
+        self.room -= len(mask.runs.values)
+        if self.room >= 0:
+            self[sample] = mask
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("TAXOSEG_CACHE") or user_cache_path("taxoseg"))
 
@@ -77,31 +88,31 @@ def mask_facts(mask: Mask, blur: bool = True) -> MaskFacts:
     counts = mask.counts()
     kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_CODES])
     return MaskFacts(
-        shape=(mask.pixels.shape[0], mask.pixels.shape[1]),
+        shape=(mask.runs.shape[0], mask.runs.shape[1]),
         kind=mask.kind,
         codes=tuple(mask.codes[kept].tolist()),
         counts=tuple(counts[kept].tolist()),
         colours=None if mask.colours is None else tuple(mask.colours.tolist()),
         solid=tuple(mask.solid()[kept].tolist()) if blur and mask.blurred() else None,
         oriented=mask.oriented,
-        digest=zlib.crc32(mask.lengths.data, zlib.crc32(mask.codes[mask.runs].data)),
+        digest=zlib.crc32(mask.runs.lengths.data, zlib.crc32(mask.codes[mask.runs.values].data)),
     )
 
 
-def survey(samples: Sequence[Sample], headers: bool = False) -> Generator[Facts, None, None]:
+def survey(samples: Sequence[Sample], masks_only: KeptMasks | None = None) -> Generator[Facts, None, None]:
     """The facts of each sample, in order. Stopping early loses none of the work done.
 
-    With `headers`, only an image's shape and orientation are wanted, and it is not decoded.
+    With `masks_only`, only an image's shape and orientation are wanted, and it is not decoded.
     """
     with closing(_open_cache()) as cache:
 
         def look_up(chunk: Sequence[Sample]) -> list[tuple[Sample, bytes, bytes | None]]:
-            keys = [_key(sample, headers) for sample in chunk]
+            keys = [_key(sample, masks_only is not None) for sample in chunk]
             known = dict(cache.execute(f"SELECT * FROM facts WHERE key IN ({','.join('?' * len(keys))})", keys))
             return [(sample, key, known.get(key)) for sample, key in zip(chunk, keys)]
 
         def complete(chunk: list[tuple[Sample, bytes, bytes | None]]) -> list[tuple[bytes | None, Facts]]:
-            return [(None, _decode(known)) if known else (key, _examine(s, headers)) for s, key, known in chunk]
+            return [(None, _decode(known)) if known else (key, _examine(s, masks_only)) for s, key, known in chunk]
 
         chunks = (look_up(samples[i : i + _CHUNK]) for i in range(0, len(samples), _CHUNK))
         fresh: list[tuple[bytes, bytes]] = []
@@ -120,14 +131,16 @@ def survey(samples: Sequence[Sample], headers: bool = False) -> Generator[Facts,
 _decode = msgspec.msgpack.Decoder(Facts).decode
 
 
-def _examine(sample: Sample, headers: bool) -> Facts:
+def _examine(sample: Sample, masks_only: KeptMasks | None) -> Facts:
     image: ImageFacts | str
     try:
-        image = _image_facts(sample.image, sample.part, headers)
+        image = _image_facts(sample.image, sample.part, masks_only is not None)
     except InputError as error:
         image = str(error)
     try:
         mask = load_mask(sample, (1, 1) if isinstance(image, str) else image.shape)
+        if masks_only is not None:
+            masks_only.keep(sample, mask)
         return Facts(image, mask_facts(mask, blur=sample.annotation is None))
     except InputError as error:
         return Facts(image, str(error))

@@ -7,7 +7,8 @@ import numpy as np
 from taxoseg.data.sample import Sample
 from taxoseg.errors import InputError, some
 from taxoseg.images import read_raster
-from taxoseg.metrics import Scores, paired_runs
+from taxoseg.metrics import Scores
+from taxoseg.runs import Runs
 from taxoseg.taxonomy import IGNORE, Taxonomy
 from taxoseg.taxonomy_file import read_taxonomy
 
@@ -52,15 +53,15 @@ class InstanceScores:
         self.pixels = np.zeros((_IDS, _IDS), np.int64)  # by true and predicted label id
         self.weighted = np.zeros((_IDS, _IDS))
 
-    def add(self, instance_path: Path, predicted: np.ndarray) -> None:
+    def add(self, instance_path: Path, predicted: Runs) -> None:
         """`predicted` holds label ids. The file holds a label id or, on an instance, 1000 * id + a number."""
         instances = read_raster(instance_path).array[..., 0]
         if instances.shape != predicted.shape:
             raise InputError(f"{instance_path} is not the size of its image. Download it again.")
-        instances, predicted, lengths = paired_runs(instances, predicted)
+        instances, ids, lengths = Runs.of(instances).paired(predicted)
         codes, rows = np.unique(instances.clip(min=0), return_inverse=True)
         table = np.zeros((len(codes), _IDS), np.int64)
-        np.add.at(table, (rows, np.where(predicted < _IDS, predicted, 0)), lengths)
+        np.add.at(table, (rows, np.where(ids < _IDS, ids, 0)), lengths)
         for code, row in zip(codes.tolist(), table):
             label = code // 1000 if code > 1000 else code
             if label < _IDS:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from taxoseg.config import Source
 from taxoseg.console import say, track
 from taxoseg.data.dataset import open_dataset
@@ -17,7 +15,7 @@ from taxoseg.data.layouts.pairing import Entry, pair
 from taxoseg.data.masks import read_mask
 from taxoseg.data.sample import Listing, Sample
 from taxoseg.data.splits import to_score
-from taxoseg.data.survey import mask_facts
+from taxoseg.data.survey import KeptMasks, mask_facts
 from taxoseg.errors import InputError, some
 from taxoseg.files import walk
 from taxoseg.images import is_image, size_text
@@ -25,6 +23,7 @@ from taxoseg.infer.mask_values import CLASSES_FILE, read_classes
 from taxoseg.infer.tally import Tally
 from taxoseg.metrics import Scores
 from taxoseg.parallel import ahead
+from taxoseg.runs import Runs
 from taxoseg.taxonomy import IGNORE, UNKNOWN, Value
 
 
@@ -67,7 +66,8 @@ class Predictions:
 def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
     predictions, listing = Predictions(folder), list_samples(source)
     splits = to_score(listing.splits, split or predictions.likeliest(listing))
-    dataset = open_dataset(source, listing, splits, masks_only=True).accept()
+    kept = KeptMasks()
+    dataset = open_dataset(source, listing, splits, masks_only=kept).accept()
     ((split, examples),) = dataset.splits.items()
     say(f"Scoring {len(examples):,} images of the {split} split.")
     paths = predictions.find(listing, split, [example.sample for example in examples])
@@ -84,12 +84,12 @@ def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
         }
         labels = {value: name for value, name in known.items() if name == IGNORE or name in taxonomy.index}
 
-    def read(example: Example) -> tuple[Example, np.ndarray, np.ndarray, np.ndarray | None]:
+    def read(example: Example) -> tuple[Example, Runs, Runs, Runs | None]:
         path = paths[example.sample]
         mask = read_mask(path, example.sample.part)
         facts = mask_facts(mask, blur=False)
         decoder = Decoder([facts], labels)
-        truth = example.labels()
+        truth = example.runs(kept.pop(example.sample, None))
         if facts.shape != truth.shape:
             raise InputError(
                 f"{path} is {size_text(facts.shape)}, but its image is {size_text(truth.shape)}. Predict at that size."
@@ -101,7 +101,8 @@ def score_folder(folder: Path, source: Source, split: str | None) -> Scores:
                 f"with the data's own values, or say what each value means in a {CLASSES_FILE} beside them."
             )
         own_values = predictions.names is None and decoder.values(facts) == list(facts.codes)
-        return example, truth, decoder.decode(mask, facts, taxonomy), mask.pixels if own_values else None
+        values = mask.runs.through(mask.codes) if own_values else None
+        return example, truth, decoder.decode(mask, facts, taxonomy), values
 
     tally = Tally(examples)
     for item in track(ahead(read, examples), "Scoring", len(examples)):

@@ -8,6 +8,7 @@ import numpy as np
 from taxoseg.data.example import Example
 from taxoseg.infer.cityscapes import InstanceScores, instance_file, label_ids
 from taxoseg.metrics import Confusion, Scores
+from taxoseg.runs import Runs
 
 
 class Tally:
@@ -19,11 +20,13 @@ class Tally:
         self._ids = label_ids(examples[0].taxonomy) if with_instances else None
         self._instances = InstanceScores()
 
-    def add(self, example: Example, truth: np.ndarray, predicted: np.ndarray, values: np.ndarray | None = None) -> None:
+    def add(
+        self, example: Example, truth: np.ndarray | Runs, predicted: np.ndarray | Runs, values: Runs | None = None
+    ) -> None:
         """`values` is the prediction in the data set's own mask values, if it came that way."""
-        self.confusion.add(truth, predicted)
+        self.confusion.add(truth, predicted := Runs.of(predicted))
         if self._ids is not None and (path := instance_file(example.sample)):
-            self._instances.add(path, self._ids[predicted] if values is None else values)
+            self._instances.add(path, values or predicted.through(self._ids))
 
     def state(self) -> tuple[Any, ...]:
         return self.confusion.images, self.confusion.counts, self._instances.pixels, self._instances.weighted
