@@ -8,7 +8,9 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # the tests download nothing
 from builders import QUICK, blocks_set
 
 import taxoseg
+from taxoseg.process import collect_less
 
+collect_less()
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

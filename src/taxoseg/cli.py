@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from taxoseg import api
 from taxoseg.errors import InputError, RunError, hint
+from taxoseg.process import collect_less
 from taxoseg.team import launched_rank
 
 app = App(
@@ -118,6 +119,7 @@ _command("clear-cache", api.clear_cache, lambda size: f"Freed {size / 1e6:.1f} M
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows can't encode every class name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
