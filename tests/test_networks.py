@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import pytest
@@ -13,6 +14,7 @@ from taxoseg.nn.backbone import Backbone
 from taxoseg.nn.ccnet import CrissCross, CrissCrossAttention
 from taxoseg.nn.folding import folded
 from taxoseg.nn.hardware import Hardware
+from taxoseg.nn.kernels import choose_kernels
 from taxoseg.nn.network import HEADS, Network
 from taxoseg.nn.psp import BINS, PyramidPooling
 
@@ -128,3 +130,17 @@ def test_attention_head_by_head_equals_the_fused_kernel():
     with Hardware(torch.device("cpu"), bf16=True).inference():
         ours = F.scaled_dot_product_attention(q, k, v, attn_mask=None, dropout_p=0.0)
     assert torch.allclose(ours.float(), F.scaled_dot_product_attention(q.float(), k.float(), v.float()), atol=0.03)
+
+
+@pytest.mark.parametrize("options", [{"kernel_size": 1}, {"kernel_size": 5, "groups": 192}])
+def test_the_cpu_kernels_give_the_gradients_of_plain_convolutions(options):
+    torch.manual_seed(0)
+    plain, x, found = torch.nn.Conv2d(192, 192, **options), torch.randn(2, 192, 7, 9, requires_grad=True), []
+    choose_kernels(chosen := copy.deepcopy(plain))
+    assert type(chosen) is not type(plain)
+    for conv in (plain, chosen):
+        with torch.autocast("cpu", enabled=conv is chosen):
+            y = conv(x).float()
+        found.append([y, *torch.autograd.grad(y.square().sum(), (x, *conv.parameters()))])
+    for expected, got in zip(*found):
+        assert (got - expected).norm() < 0.01 * expected.norm()

@@ -14,7 +14,7 @@ from timm.models import FeatureInfo
 from torch import Tensor, nn
 
 from taxoseg.errors import InputError, hint
-from taxoseg.nn.layers import resize, train_depthwise_in_fp32
+from taxoseg.nn.layers import resize
 
 _PROBE = (96, 128)
 
@@ -43,7 +43,6 @@ class Backbone(nn.Module):
         except (RuntimeError, SafetensorError, KeyError) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{name} can't be built{f' from {weights}' if weights else ''}: {cause}") from None
-        train_depthwise_in_fp32(self.model)
         info = self.model.feature_info
         self.is_transformer = len(set(info.reduction())) == 1
         self.taps = [i for i, stride in enumerate(info.reduction()) if stride >= min(8, max(info.reduction()))]

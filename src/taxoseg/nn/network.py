@@ -12,6 +12,7 @@ from taxoseg.images import Bands
 from taxoseg.nn.backbone import Backbone
 from taxoseg.nn.ccnet import CrissCross
 from taxoseg.nn.dependency import DependencyReasoning, Evidence, PlainReasoning
+from taxoseg.nn.kernels import choose_kernels
 from taxoseg.nn.layers import conv_norm_relu
 from taxoseg.nn.light import DETAIL_STRIDE, Detail, Light
 from taxoseg.nn.psp import PyramidPooling
@@ -64,6 +65,7 @@ class Network(nn.Module):
             self.backbone.middle()  # refuses a backbone that has none
             narrow = nn.Conv2d(channels[0], spec.bottleneck, 1)
             self.bottleneck = nn.Sequential(narrow, conv_norm_relu(spec.bottleneck, channels[0], 1))
+        choose_kernels(self)
         self.width = width
         self.stride = DETAIL_STRIDE if self.detail else strides[-1]
 

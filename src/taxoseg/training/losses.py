@@ -36,11 +36,10 @@ def sample_points(logits: Tensor, labels: Tensor, stride: int, phase: tuple[floa
     With a random `phase` this is an unbiased sample of the full-size loss, at a fraction of its cost.
     """
     rows, columns = (
-        bilinear_matrix(old, new, torch.arange(start, new, stride, device=logits.device))
+        bilinear_matrix(old, new, torch.arange(start, new, stride, device=logits.device)).to(logits.dtype)
         for old, new, start in zip(logits.shape[2:], labels.shape[1:], _offsets(labels, stride, phase))
     )
-    logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
-    return rows @ (logits @ columns.T), points_of(labels, stride, phase).long()
+    return (rows @ (logits.contiguous() @ columns.T)).float(), points_of(labels, stride, phase).long()
 
 
 class ClassLoss(nn.Module):

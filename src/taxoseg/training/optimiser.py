@@ -46,16 +46,21 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return x
 
 
+def _channels_last(x: Tensor) -> Tensor:
+    """A kernel as it lies in memory. On a CPU, torch's fused optimisers copy any gradient that isn't contiguous."""
+    return x.permute(0, 2, 3, 1) if x.ndim == 4 else x
+
+
 class Optimiser:
     """Steps every trainable parameter of the objective at the rate that the run's progress calls for."""
 
     def __init__(self, objective: nn.Module, settings: Settings, hardware: Hardware) -> None:
         self.settings = settings
         named = [(name, p) for name, p in objective.named_parameters() if p.requires_grad]
-        self._names: dict[Tensor, str] = {parameter: name for name, parameter in named}
+        self._views = {name: (parameter, _channels_last(parameter.detach())) for name, parameter in named}
         blocks = {name: int(m[1]) + 1 for name, _ in named if (m := re.search(r"backbone.*?\.blocks\.(\d+)\.", name))}
         top = max(blocks.values(), default=0)
-        groups: dict[tuple[bool, float, float], list[nn.Parameter]] = {}
+        groups: dict[tuple[bool, float, float], list[Tensor]] = {}
         for name, parameter in named:
             scale, in_backbone = 1.0, ".backbone." in name
             if in_backbone:
@@ -64,7 +69,7 @@ class Optimiser:
             is_matrix = parameter.ndim in (2, 4)
             hidden = is_matrix and min(parameter.shape[:2]) >= 16 and not in_backbone
             decay = (settings.weight_decay or 0) if is_matrix or settings.optimiser == "sgd" else 0
-            groups.setdefault((hidden and settings.optimiser == "muon", scale, decay), []).append(parameter)
+            groups.setdefault((hidden and settings.optimiser == "muon", scale, decay), []).append(self._views[name][1])
         muon, plain = (
             [
                 {"params": ps, "scale": scale, "weight_decay": decay}
@@ -82,21 +87,22 @@ class Optimiser:
             self.parts.append(Muon(muon, hardware.dtype))
 
     def state(self) -> dict[str, Tensor]:
+        """In the parameters' own shapes."""
         return {
-            f"{self._names[parameter]}/{key}": value
+            f"{name}/{key}": value.permute(0, 3, 1, 2) if value.ndim == 4 else value
+            for name, (_, view) in self._views.items()
             for part in self.parts
-            for parameter, own in part.state.items()
-            for key, value in own.items()
+            for key, value in part.state.get(view, {}).items()
         }
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Each tensor gets its parameter's memory layout back, which the fused kernels rely on."""
-        groups = ((part, group) for part in self.parts for group in part.param_groups)
-        owners = {self._names[parameter]: (part, parameter) for part, group in groups for parameter in group["params"]}
-        for name, value in state.items():
-            (part, parameter), key = owners[name.rpartition("/")[0]], name.rpartition("/")[2]
-            laid_out = torch.empty_like(parameter if value.ndim else value, device=parameter.device)
-            part.state[parameter][key] = laid_out.copy_(value)
+        owners = {view: part for part in self.parts for group in part.param_groups for view in group["params"]}
+        for path, value in state.items():
+            name, _, key = path.rpartition("/")
+            view = self._views[name][1]
+            laid_out = torch.empty_like(view if value.ndim else value, device=view.device)
+            owners[view].state[view][key] = laid_out.copy_(_channels_last(value))
 
     def rate(self, progress: float) -> float:
         """A linear warm-up, then polynomial decay to zero. `progress` runs from 0 to 1."""
@@ -107,6 +113,8 @@ class Optimiser:
 
     def step(self, progress: float) -> None:
         rate = self.rate(progress)
+        for parameter, view in self._views.values():
+            view.grad, parameter.grad = None if parameter.grad is None else _channels_last(parameter.grad), None
         for part in self.parts:
             for group in part.param_groups:
                 group["lr"] = rate * group["scale"]
