@@ -146,6 +146,21 @@ def test_a_folder_is_never_overwritten_unasked(data, tmp_path):
     assert note.read_text() == "mine"
 
 
+def test_the_compiled_step_is_one_graph_and_trains_as_the_plain_one(data, tmp_path, monkeypatch):
+    graphs, compile_ = [], torch.compile
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda call, **options: compile_(call, backend=backend, **options))
+    settings = {**QUICK, "model": "test_resnet/psp", "method": "hsnet,dependency", "steps": 12}
+    for name in (False, True):
+        taxoseg.train(data, tmp_path / str(name), compile=name, **settings)
+    assert len(graphs) == 1
+    assert_same_weights(tmp_path / "False", tmp_path / "True")
+
+
 def test_a_script_needs_no_main_guard_under_spawn(data, tmp_path):
     lines = ["import multiprocessing, taxoseg", "multiprocessing.set_start_method('spawn')"]
     lines.append(f"print(taxoseg.train({str(data)!r}, {str(tmp_path / 'run')!r}, **{QUICK!r})['images'])")

@@ -134,6 +134,7 @@ class Settings(Section, frozen=True):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     accumulate: Count = 1
     recompute: bool = False
+    compile: bool = False
     memory_gb: Weight = 1.5
     cache_gb: Weight = 16
     checkpoint_minutes: Weight = 2

@@ -17,7 +17,8 @@ METRICS_FILE, REPORT_FILE, HELD_OUT_FILE = "metrics.json", "report.html", "held-
 CHECKPOINT_FILE, EVENTS = "checkpoint.safetensors", "events.out.tfevents.*"
 RUN_VERSION = 1
 
-FREE = ("data", "unlabelled", "device", "cache_gb", "memory_gb", "checkpoint_minutes", "accumulate", "recompute")
+_HOW = ("device", "cache_gb", "memory_gb", "checkpoint_minutes", "accumulate", "recompute", "compile")
+FREE = ("data", "unlabelled", *_HOW)
 """The settings that may change when a run is resumed. Data may move, since its content is compared."""
 
 Request = Callable[[Mapping[str, Any]], Settings]

@@ -1,0 +1,77 @@
+"""Generated data for timings: noisy photos of a hundred coloured polygons. A few are drawn, and then copied."""
+
+import shutil
+
+import numpy as np
+import yaml
+from PIL import Image, ImageDraw
+
+LABEL_IDS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)  # Cityscapes' classes
+_DISTINCT = 8
+
+
+def _polygons(seed, size, values, wobble=0):
+    """Large to small, with `values` in turn. With `wobble`, their corners move, as in a prediction."""
+    rng, other = np.random.default_rng(seed), np.random.default_rng([seed, 1])
+    image, angles = Image.new("I", size, int(values[0])), np.linspace(0, 6.2, 16)
+    for value, radius in zip(values, np.geomspace(size[0] / 4, size[0] / 170, 100)):
+        corners = radius * rng.uniform(0.6, 1, (16, 1)) * np.stack([np.cos(angles), np.sin(angles)], 1)
+        corners += rng.uniform(0, size) + other.normal(0, wobble, (16, 2))
+        ImageDraw.Draw(image).polygon(corners.ravel().tolist(), int(value))
+    return np.asarray(image).astype(np.uint16)
+
+
+def _photo(labels):
+    rng = np.random.default_rng(0)
+    return rng.integers(20, 230, (256, 3), np.uint8)[labels] + rng.integers(6, size=(*labels.shape, 3), dtype=np.uint8)
+
+
+def _fill(root, train, val, draw, place):
+    """`draw` gives a seed's arrays by file name, and `place` the path of each for a split and a number, if any."""
+    root.mkdir(parents=True, exist_ok=True)
+    for seed in range(min(train + val, _DISTINCT)):
+        for name, array in (arrays := draw(seed)).items():
+            Image.fromarray(array).save(root / f"{seed}-{name}", compress_level=1 if array.ndim == 3 else 6)
+    for i in range(train + val):
+        for name in arrays:
+            if path := place(name, "train" if i < train else "val", i):
+                (root / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(root / f"{i % _DISTINCT}-{name}", root / path)
+    return root / "data"
+
+
+def make_cities(root, train, val, instances=True):
+    """Cityscapes' layout and size in root/data, and predictions for its validation split in root/predictions."""
+    size = (2048, 1024)
+
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        ids = rng.choice((0, *LABEL_IDS), 100)
+        guessed = np.where((ids == 0) | (rng.random(100) < 0.15), rng.choice(LABEL_IDS, 100), ids)
+        labels = _polygons(seed, size, ids).astype(np.uint8)
+        arrays = {"leftImg8bit.png": _photo(labels), "gtFine_labelIds.png": labels}
+        if instances:
+            arrays["gtFine_instanceIds.png"] = _polygons(seed, size, np.where(ids < 24, ids, ids * 1000 + range(100)))
+        return arrays | {"pred.png": _polygons(seed, size, guessed, wobble=4).astype(np.uint8)}
+
+    def place(name, split, i):
+        file = f"town_{i:06d}_000019_{name}"
+        if name == "pred.png":
+            return split == "val" and f"predictions/{file}"
+        return f"data/{'gtFine' if name.startswith('gtFine') else 'leftImg8bit'}/{split}/town/{file}"
+
+    return _fill(root, train, val, draw, place)
+
+
+def make_folders(root, classes, train, val, size):
+    """images/ and masks/ in root/data, under a tree with about as many groups as classes in each."""
+
+    def draw(seed):
+        labels = _polygons(seed, size, np.random.default_rng(seed).integers(classes, size=100)).astype(np.uint8)
+        return {"images.jpg": _photo(labels), "masks.png": labels}
+
+    data = _fill(root, train, val, draw, lambda name, split, i: f"data/{name[:-4]}/{split}/{split}{i}{name[-4:]}")
+    groups, names = max(round(classes**0.5), 2), [f"class {i}" for i in range(classes)]
+    tree = {"classes": {f"group {g}": names[g::groups] for g in range(groups)}, "labels": dict(enumerate(names))}
+    (data / "taxonomy.yaml").write_text(yaml.safe_dump(tree))
+    return data

@@ -1,0 +1,61 @@
+"""taxoseg's own training step and prediction, as works to time. They are built as `train` and `predict` build them."""
+
+import itertools
+import time
+
+import numpy as np
+
+import taxoseg
+from taxoseg.config import build_settings
+from taxoseg.console import silenced
+from taxoseg.nn.engine import TorchEngine
+from taxoseg.nn.hardware import choose_hardware
+from taxoseg.team import ALONE
+from taxoseg.training.budget import Budget
+from taxoseg.training.features import views_for
+from taxoseg.training.loader import Loader
+from taxoseg.training.method import Setup
+from taxoseg.training.objective import Objective
+from taxoseg.training.optimiser import Optimiser
+from taxoseg.training.prepare import prepare
+from taxoseg.training.step import Gradients
+from taxoseg.training.store import Store
+
+
+def parts(data, changes):
+    """A run's settings, its objective, and its batches."""
+    settings = build_settings(None, {"data": [{"path": str(data)}], "steps": 1, **changes})
+    hardware, budget = choose_hardware(settings.device, settings.precision), Budget(None, time.monotonic())
+    store = Store(data.parent, settings.memory_gb * 1e9, settings.cache_gb * 1e9)
+    with silenced(True):
+        prepared = settings, network, card, found = prepare(settings, hardware, budget)
+        views, settings = views_for(prepared, hardware, store, budget, ALONE, exactly=False)
+    objective = hardware.place(Objective(Setup(found.as_labelled(), network, settings), hardware))
+    strides = network.backbone.strides if settings.frozen else ()
+    return settings, objective, Loader(views, store, card, settings, hardware, strides).batches()
+
+
+def step(data, changes, repeats=1, reading=False):
+    """With `reading`, each step cuts and augments a new batch. Otherwise one batch stays on the device."""
+    settings, objective, batches = parts(data, changes)
+    optimiser, gradients = Optimiser(objective, settings, objective.hardware), Gradients(objective, settings, ALONE)
+    batches = batches if reading else itertools.repeat(next(batches))
+
+    def work():
+        for number in range(repeats):
+            gradients(next(batches), number)
+            optimiser.step(0.999)
+
+    return work
+
+
+def forward(data, changes, shape):
+    """From scaled pixels to logits on the host."""
+    _, objective, _ = parts(data, changes | {"frozen": False})
+    engine, pixels = TorchEngine(objective.network, None, objective.hardware), np.zeros((*shape, 3), np.uint8)
+    return lambda: engine.logits(pixels)
+
+
+def predict(run, device, images, out, precision="auto"):
+    model = taxoseg.load(run, device, precision=precision)
+    return lambda: taxoseg.predict(model, images, out)
