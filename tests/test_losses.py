@@ -90,6 +90,8 @@ def test_each_optimiser_lowers_the_loss(data, optimiser):
         losses.append(gradients(batch_of(), step)["main"])
         stepper.step(0.1)
     assert losses[-1] < 0.8 * losses[0]
+    for name, value in stepper.state().items():  # as checkpoints hold it
+        assert value.shape in ((), objective.get_parameter(name.rpartition("/")[0]).shape), name
 
 
 def test_muon_evens_out_the_singular_values():
