@@ -1,7 +1,7 @@
 """mmsegmentation's PSPNet-R50, from its own Cityscapes config. Each function gives a work to time.
 
 `tuned` is the best that we could make of it. On a GPU that is its mixed-precision config, in channels-last memory. It
-documents nothing for a CPU, so there it gets bf16 by hand. Its auxiliary head is removed too, as ours has none.
+documents nothing for a CPU, so there we give it bf16. Its auxiliary head is removed too, as ours has none.
 """
 
 import sys
