@@ -57,7 +57,7 @@ class Facts(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class KeptMasks(dict[Sample, Mask]):
     """The first masks that a survey reads, for a job that would only read them again."""
 
-    room = 16_000_000  # runs, of 16 bytes: about 1,000 masks of Cityscapes
+    room = 16_000_000  # runs, of 16 bytes each
 
     def keep(self, sample: Sample, mask: Mask) -> None:
         self.room -= len(mask.runs.values)
