@@ -29,14 +29,15 @@ def _photo(labels):
 def _fill(root, train, val, draw, place):
     """`draw` gives a seed's arrays by file name, and `place` the path of each for a split and a number, if any."""
     root.mkdir(parents=True, exist_ok=True)
-    for seed in range(min(train + val, _DISTINCT)):
+    seeds = [i % _DISTINCT for i in range(train)] + [_DISTINCT + i % _DISTINCT for i in range(val)]  # none in both
+    for seed in set(seeds):
         for name, array in (arrays := draw(seed)).items():
             Image.fromarray(array).save(root / f"{seed}-{name}", compress_level=1 if array.ndim == 3 else 6)
-    for i in range(train + val):
+    for i, seed in enumerate(seeds):
         for name in arrays:
             if path := place(name, "train" if i < train else "val", i):
                 (root / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(root / f"{i % _DISTINCT}-{name}", root / path)
+                shutil.copyfile(root / f"{seed}-{name}", root / path)
     return root / "data"
 
 

@@ -3,10 +3,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import binary_erosion
 from torch.nn import functional as F
 from torchmetrics.functional.classification import multiclass_jaccard_index
 
 from taxoseg.common.run_lengths import RunLengths
+from taxoseg.evaluation.boundary import boundary_overlaps
 from taxoseg.evaluation.metrics import Confusion
 from taxoseg.inference.upsample import argmax_resized, axis, resize_maps
 from taxoseg.taxonomy.tree import Taxonomy
@@ -84,3 +86,19 @@ def test_errors_of_area_cancel_in_the_bias_but_not_in_the_typical_error():
     confusion.add(np.array([0, 0, 2, 2]), np.array([0, 2, 2, 2]))
     even = {"bias": 0, "typical": 0.5}
     assert confusion.area_errors() == {"g": even, "a": even, "c": {"bias": -0.25, "typical": 0.75}}
+
+
+@given(st.integers(0, 1000), st.integers(1, 200), st.integers(1, 200))
+def test_boundary_overlaps_are_those_of_eroding_each_mask(seed, height, width):
+    rng, reach = np.random.default_rng(seed), max(round(0.02 * np.hypot(height, width)), 1)
+    blobs = rng.normal(size=(*rng.integers(1, 6, 2), 6))
+    truth, predicted = (
+        resize_maps(blobs + rng.normal(0, 0.4, blobs.shape), (height, width)).argmax(2) - 1 for _ in "ab"
+    )
+
+    def band(mask):
+        return mask & ~binary_erosion(mask, np.ones((3, 3)), reach)
+
+    bands = [(band(truth == leaf), band((predicted == leaf) & (truth >= 0) & (truth < 4))) for leaf in range(4)]
+    expected = [[(a & b).sum() for a, b in bands], [(a | b).sum() for a, b in bands]]
+    assert boundary_overlaps(RunLengths.of(truth), RunLengths.of(predicted), 4).tolist() == expected

@@ -18,6 +18,7 @@ from taxoseg.evaluation.calibration import THRESHOLDS, Points, _Image
 from taxoseg.experiments.suggest import affinity, group_classes
 from taxoseg.inference.backoff import Ladder, threshold_for
 from taxoseg.inference.metadata import Calibration
+from taxoseg.inference.odds import is_interpolated
 from taxoseg.inference.scene import Scene
 from taxoseg.inference.upsample import axis, resize_maps, softmax
 from taxoseg.taxonomy.file import read_taxonomy
@@ -72,9 +73,32 @@ def test_a_scene_answers_as_full_size_probabilities_would(seed, sides, threshold
     p = softmax(resize_maps(logits, shape) / 1.5)
     assert np.allclose(scene.confidence, p.max(2), atol=1e-3)
     of_nodes, nodes = np.dstack([p @ DEEP.members().T, np.ones(shape)]), rng.integers(-1, 6, shape)
-    assert np.array_equal(scene.back_off(0.05), Ladder(DEEP).climb(p.argmax(2), of_nodes.transpose(2, 0, 1), threshold))
+    odds = np.dstack([p.max(2), of_nodes[..., 4:]]).transpose(2, 0, 1)
+    assert np.array_equal(scene.back_off(0.05), Ladder(DEEP).climb(p.argmax(2), odds, threshold))
     assert np.allclose(scene.probability(nodes), np.take_along_axis(of_nodes, nodes[..., None], 2)[..., 0], atol=1e-3)
     assert np.allclose(scene.probability(scene.at_level(1, summed=True)), of_nodes[..., [3, 4]].max(2), atol=1e-3)
+
+
+@given(st.integers(0, 1000), st.tuples(*[st.integers(1, 9)] * 2), st.sampled_from([0.1, 0.3, 1, 3, 30]))
+def test_with_many_classes_the_labels_are_exact_and_the_probabilities_close(seed, grid, steepness):
+    tree = Taxonomy({f"group {g}": None for g in range(5)} | {f"class {c}": f"group {c % 5}" for c in range(40)})
+    rng, shape = np.random.default_rng(seed), (5 * grid[0] + 2, 6 * grid[1] - 1)
+    logits = (rng.normal(size=(*grid, 40)).cumsum(0).cumsum(1) / 2 * steepness + rng.normal(0, 3, 40)).astype("f4")
+    metadata = SimpleNamespace(calibration=Calibration(1.5, 1, (0.6,), (0,)))
+    scene = Scene(tree, metadata, logits, tuple(map(axis, grid, shape)), 1.5, np.zeros(shape))
+    assert is_interpolated(logits, *map(axis, grid, shape))
+    p, nodes = softmax(resize_maps(logits, shape) / 1.5), rng.integers(-1, 45, shape)
+    of_nodes = np.dstack([p @ tree.members().T, np.ones(shape)])
+
+    def exact(nodes):
+        return np.take_along_axis(of_nodes, nodes[..., None], 2)[..., 0]
+
+    assert np.allclose(exact(scene.labels), p.max(2), atol=1e-5)
+    assert np.allclose(scene.confidence, p.max(2), atol=0.005)
+    assert np.allclose(scene.probability(nodes), exact(nodes), atol=0.005)
+    assert np.allclose(exact(scene.at_level(1, summed=True)), of_nodes[..., 40:45].max(2), atol=0.01)
+    answers = scene.back_off(0.05)
+    assert exact(answers).min() > 0.595 and np.array_equal(answers[p.max(2) > 0.605], p.argmax(2)[p.max(2) > 0.605])
 
 
 @given(st.integers(0, 1000), st.integers(0, len(THRESHOLDS) - 1))
@@ -85,7 +109,8 @@ def test_back_off_and_its_curves_equal_a_loop(seed, place):
     for row in p:
         reached = [node for node in DEEP.paths[row.argmax()] if row[members[node]].sum() >= threshold]
         expected.append(reached[-1] if reached else -1)
-    assert Ladder(DEEP).climb(p.argmax(1), np.vstack([members @ p.T, np.ones(30)]), threshold).tolist() == expected
+    odds = np.vstack([p.max(1), members[4:] @ p.T, np.ones(30)])
+    assert Ladder(DEEP).climb(p.argmax(1), odds, threshold).tolist() == expected
     errors, information, leaves, answered, *rejection = Points(DEEP, 1)._curves(p, truth)[:, place]
     kept = p.max(1) >= threshold
     assert rejection == [(kept & (p.argmax(1) != truth)).sum(), kept.sum()]

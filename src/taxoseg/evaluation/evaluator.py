@@ -10,7 +10,6 @@ import numpy as np
 from taxoseg.common.console import track
 from taxoseg.common.errors import InputError, some
 from taxoseg.common.process_group import ONE_PROCESS, ProcessGroup
-from taxoseg.common.run_lengths import RunLengths
 from taxoseg.common.threads import ahead
 from taxoseg.data.bands import measure_bands
 from taxoseg.data.dataset import open_dataset
@@ -21,7 +20,7 @@ from taxoseg.data.source import Source
 from taxoseg.evaluation.calibration import Points
 from taxoseg.evaluation.metrics import Confusion, Scores
 from taxoseg.evaluation.selection import Selection, select
-from taxoseg.evaluation.tally import Tally
+from taxoseg.evaluation.tally import Compared, Tally
 from taxoseg.inference.batching import Ready, parse_all
 from taxoseg.inference.metadata import Provenance
 from taxoseg.inference.model import Model
@@ -70,7 +69,7 @@ def score_function(
                 f"For {example.sample.image} the function gives the class {outside[0]}. The data's classes run from 0 "
                 f"to {classes - 1}, in this order: {some(dataset.taxonomy.classes)}."
             )
-        tally.add(example, truth, answer.astype(np.int16))
+        tally.add(Compared.of(example, truth, answer.astype(np.int16)))
     return tally.scores()
 
 
@@ -82,10 +81,10 @@ def parse_each(model: Model, examples: Sequence[Example], tta: bool) -> Iterator
         yield example, truth, scene
 
 
-def _with_runs(parsed: tuple[Example, np.ndarray, Scene]) -> tuple[Example, np.ndarray, Scene, RunLengths, RunLengths]:
+def _compared(parsed: tuple[Example, np.ndarray, Scene]) -> tuple[Example, np.ndarray, Scene, Compared]:
     """All the work of counting that grows with the number of pixels."""
     example, truth, scene = parsed
-    return example, truth, scene, RunLengths.of(truth), RunLengths.of(scene.labels)
+    return example, truth, scene, Compared.of(example, truth, scene.labels)
 
 
 class Evaluation:
@@ -118,9 +117,9 @@ class Evaluation:
         before = whole.images, whole.counts.copy()
         self._points = self._points or Points(model.taxonomy, len(self.selection.examples))
         parsed = parse_each(model, self._processes.share(examples), self.tta)
-        counted = ahead(_with_runs, parsed, model.threads) if model.on_gpu else map(_with_runs, parsed)
-        for example, truth, scene, true_runs, own_runs in counted:
-            self.tally.add(example, true_runs, own_runs)
+        counted = ahead(_compared, parsed, model.threads) if model.on_gpu else map(_compared, parsed)
+        for example, truth, scene, compared in counted:
+            self.tally.add(compared)
             self.points.add(example, self.selection.groups[example], truth, scene)
             for observe in self._observers:
                 observe(example, truth, scene)

@@ -10,7 +10,6 @@ from taxoseg.common.console import track
 from taxoseg.common.errors import InputError, some
 from taxoseg.common.files import CLASSES_FILE, walk
 from taxoseg.common.ledger import Ledger
-from taxoseg.common.run_lengths import RunLengths
 from taxoseg.common.threads import ahead
 from taxoseg.data.dataset import open_dataset
 from taxoseg.data.example import Example
@@ -28,7 +27,7 @@ from taxoseg.data.sample import Listing, Sample
 from taxoseg.data.source import Source
 from taxoseg.evaluation.metrics import Scores
 from taxoseg.evaluation.selection import select
-from taxoseg.evaluation.tally import Tally
+from taxoseg.evaluation.tally import Compared, Tally
 from taxoseg.inference.metadata import Provenance
 from taxoseg.taxonomy.tree import IGNORE, UNKNOWN, Value
 
@@ -101,7 +100,7 @@ def score_folder(folder: Path, source: Source, split: str | None, groups: str | 
         }
         labels = {value: name for value, name in known.items() if name == IGNORE or name in taxonomy.index}
 
-    def read(example: Example) -> tuple[Example, RunLengths, RunLengths, RunLengths | None]:
+    def read(example: Example) -> Compared:
         path = paths[example.sample]
         mask = read_mask(path, example.sample.part)
         facts = mask_facts(mask, blur=False)
@@ -119,9 +118,9 @@ def score_folder(folder: Path, source: Source, split: str | None, groups: str | 
             )
         own_values = predictions.names is None and decoder.values(facts) == list(facts.codes)
         values = mask.runs.through(mask.codes) if own_values else None
-        return example, truth, decoder.decode(mask, facts, taxonomy), values
+        return Compared.of(example, truth, decoder.decode(mask, facts, taxonomy), values)
 
     tally = Tally(selection)
-    for item in track(ahead(read, examples), "Scoring", len(examples)):
-        tally.add(*item)
+    for compared in track(ahead(read, examples), "Scoring", len(examples)):
+        tally.add(compared)
     return tally.scores()

@@ -1,38 +1,56 @@
 """Add up predictions against the truth, whoever made them."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from taxoseg.common.run_lengths import RunLengths
 from taxoseg.data.example import Example
 from taxoseg.evaluation.bootstrap import miou_interval
+from taxoseg.evaluation.boundary import boundary_overlaps
 from taxoseg.evaluation.cityscapes import InstanceScores, instance_file
 from taxoseg.evaluation.metrics import Confusion, Scores
 from taxoseg.evaluation.selection import Selection
 from taxoseg.inference.files.submission import label_ids
 
 
+class Compared(NamedTuple):
+    """One image's masks, with all the counting done that any thread can do."""
+
+    example: Example
+    truth: RunLengths
+    predicted: RunLengths
+    boundaries: np.ndarray
+    values: RunLengths | None  # the prediction in the data set's own mask values, if it came that way
+
+    @classmethod
+    def of(
+        cls,
+        example: Example,
+        truth: np.ndarray | RunLengths,
+        predicted: np.ndarray | RunLengths,
+        values: RunLengths | None = None,
+    ) -> Self:
+        truth, predicted = RunLengths.of(truth), RunLengths.of(predicted)
+        return cls(example, truth, predicted, boundary_overlaps(truth, predicted, len(example.taxonomy)), values)
+
+
 class Tally:
-    """The confusion matrix and, for Cityscapes, the instance scores too."""
+    """The confusion matrix, the boundaries' overlaps and, for Cityscapes, the instance scores too."""
 
     def __init__(self, selection: Selection) -> None:
         self._selection, examples = selection, selection.examples
         self.confusion = Confusion(examples[0].taxonomy)
         self._pairs: list[tuple[int, np.ndarray]] = []  # for each image: its group, and its own confusion
+        self._boundaries = np.zeros((2, len(self.confusion.taxonomy)), np.int64)
         with_instances = all(instance_file(example.sample) for example in examples)
         self._ids = label_ids(examples[0].taxonomy) if with_instances else None
         self._instances = InstanceScores()
 
-    def add(
-        self,
-        example: Example,
-        truth: np.ndarray | RunLengths,
-        predicted: np.ndarray | RunLengths,
-        values: RunLengths | None = None,
-    ) -> None:
-        """`values` is the prediction in the data set's own mask values, if it came that way."""
-        pairs = self.confusion.add(truth, predicted := RunLengths.of(predicted))
+    def add(self, compared: Compared) -> None:
+        example, truth, predicted, boundaries, values = compared
+        self._boundaries += boundaries
+        pairs = self.confusion.add(truth, predicted)
         self._pairs.append((self._selection.groups[example], pairs))
         if self._ids is not None and (path := instance_file(example.sample)):
             self._instances.add(path, values or predicted.through(self._ids))
@@ -56,7 +74,8 @@ class Tally:
         return self.confusion.images, self._sums(), self._pairs
 
     def _sums(self) -> list[np.ndarray]:
-        return [self.confusion.counts, self.confusion.miscounts, self._instances.pixels, self._instances.weighted]
+        confusion, instances = self.confusion, self._instances
+        return [confusion.counts, confusion.miscounts, self._boundaries, instances.pixels, instances.weighted]
 
     def merge(self, images: int, sums: list[np.ndarray], pairs: Any) -> None:
         """Add another tally's `state`."""
@@ -67,6 +86,8 @@ class Tally:
 
     def scores(self) -> Scores:
         scores, overlaps = self.confusion.scores(), self.overlaps(self.confusion.taxonomy.depth)
+        names = self.confusion.taxonomy.classes
+        boundary = {name: both / either for name, both, either in zip(names, *self._boundaries.tolist()) if either}
         return {
             "split": self._selection.split,
             "miou": scores["miou"],
@@ -74,6 +95,8 @@ class Tally:
             "groups": len(overlaps),
             "trained_on": self._selection.trained_on,
             **scores,
+            "boundary_miou": float(np.mean(list(boundary.values()))) if boundary else None,
+            "boundary_iou": boundary,
             "area_error": self.confusion.area_errors(),
             **(self._instances.scores() if self._ids is not None else {}),
         }

@@ -28,11 +28,12 @@ class Ladder:
         return nodes, np.take_along_axis(np.hstack([p, p @ self._groups]), nodes, 1)
 
     def climb(self, winners: np.ndarray, odds: np.ndarray, threshold: float) -> np.ndarray:
-        """Each pixel's answer, from its likeliest class and the (nodes + 1, ...) odds, whose last is their sum."""
-        answers = np.full(winners.shape, VOID, np.int16)
+        """Each pixel's answer, from its likeliest class and the odds of that class, of each group, and of all."""
+        answers, needed = np.full(winners.shape, VOID, np.int16), threshold * odds[-1]
         for rung in self.rungs.T:
-            nodes = rung[winners]
-            np.copyto(answers, nodes, where=np.take_along_axis(odds, nodes[None], 0)[0] >= threshold * odds[-1])
+            places = np.maximum(rung - len(self.rungs) + 1, 0)
+            own = np.take_along_axis(odds, places.take(winners)[None], 0)[0] if places.any() else odds[0]
+            np.copyto(answers, rung.take(winners), where=own >= needed)
         return answers
 
 

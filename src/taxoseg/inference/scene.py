@@ -1,7 +1,7 @@
 """One image, parsed."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from taxoseg.data.pixels.images import Bands, strips
 from taxoseg.inference.backoff import Ladder, threshold_for
 from taxoseg.inference.legend import draw_legend, largest_first, with_whole_legend
 from taxoseg.inference.metadata import ModelMetadata
-from taxoseg.inference.upsample import Axis, argmax_resized, at_points, odds_in_strips
+from taxoseg.inference.odds import is_interpolated, odds_in_strips
+from taxoseg.inference.upsample import Axis, argmax_resized, at_points
 from taxoseg.taxonomy.colours import node_colours
 from taxoseg.taxonomy.tree import Taxonomy
 
@@ -61,7 +62,7 @@ class Scene:
     @cached_property
     def confidence(self) -> np.ndarray:
         """The calibrated probability of each pixel's class."""
-        return self._from_odds(lambda odds, _: 1 / odds[-1], groups=False)
+        return self._from_odds(lambda odds, _: odds[0] / odds[-1], self._likeliest(), ())
 
     def at_level(self, level: int, summed: bool = False) -> np.ndarray:
         """Node indices on a level of the tree, where 1 is the top. A class above it stands for itself.
@@ -73,24 +74,30 @@ class Scene:
         if not summed:
             return ancestors[self.labels]
         nodes = np.unique(ancestors[: len(self.taxonomy)])
-        return self._from_odds(lambda odds, _: nodes[odds[nodes].argmax(0)])
+        return self._from_odds(lambda odds, _: nodes[odds[1:-1].argmax(0)], None, nodes)
 
     def back_off(self, max_error: float) -> np.ndarray:
         """Node indices, as fine as keeps the expected share of wrong pixels under `max_error`; -1 is unknown."""
         threshold, ladder = threshold_for(self._card.calibration, max_error), Ladder(self.taxonomy)
-        return self._from_odds(lambda odds, rows: ladder.climb(self.labels[rows], odds, threshold))
+        return self._from_odds(
+            lambda odds, rows: ladder.climb(self.labels[rows], odds, threshold), self._likeliest(), self._groups()
+        )
 
     def probability(self, nodes: np.ndarray, as_bytes: bool = False) -> np.ndarray:
         """The calibrated probability of the given node at each pixel. A group's is the sum of its classes'.
 
         With `as_bytes`, it runs from 0 to 255.
         """
+        classes = len(self.taxonomy)
+        groups = self._groups() if nodes.max() >= classes else ()
+        chosen = nodes.clip(0, classes - 1) if nodes.min() < classes else None
 
         def share(odds: np.ndarray, rows: slice) -> np.ndarray:
-            shares = np.minimum(np.take_along_axis(odds, nodes[None, rows], 0)[0] / odds[-1], 1)
+            places = np.where(nodes[rows] < 0, -1, np.maximum(nodes[rows].astype(np.intp) - classes + 1, 0))
+            shares = np.minimum(np.take_along_axis(odds, places[None], 0)[0] / odds[-1], 1)
             return np.round(shares * 255).astype(np.uint8) if as_bytes else shares
 
-        return self._from_odds(share, groups=nodes.max() >= len(self.taxonomy))
+        return self._from_odds(share, chosen, groups)
 
     def mask(self, nodes: np.ndarray | None = None) -> np.ndarray:
         """The labels, or other `nodes`, in the data's own values, as `predict` writes them."""
@@ -140,9 +147,19 @@ class Scene:
         """How a notebook shows it."""
         return self.figure()._repr_png_()
 
-    def _from_odds(self, reduce: Callable[[np.ndarray, slice], np.ndarray], groups: bool = True) -> np.ndarray:
-        members = self.taxonomy.members()[len(self.taxonomy) : None if groups else 0]
-        found = odds_in_strips(self.logits, self._rows, self._columns, self.temperature, members)
+    def _groups(self) -> range:
+        return range(len(self.taxonomy), len(self.taxonomy.names))
+
+    def _likeliest(self) -> np.ndarray | None:
+        """The labels, if the odds of the likeliest class can't be had without them."""
+        return self.labels if is_interpolated(self.logits, self._rows, self._columns) else None
+
+    def _from_odds(
+        self, reduce: Callable[[np.ndarray, slice], np.ndarray], chosen: np.ndarray | None, nodes: Iterable[int]
+    ) -> np.ndarray:
+        """`reduce` is given the odds of each pixel's `chosen` class, those of the `nodes`, and the sum of all."""
+        members = self.taxonomy.members()[list(nodes)]
+        found = odds_in_strips(self.logits, self._rows, self._columns, self.temperature, chosen, members)
         result = None
         for rows, odds in found:
             strip = reduce(odds, rows)

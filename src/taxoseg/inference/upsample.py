@@ -1,13 +1,12 @@
 """From coarse logits to full-size answers, without ever holding full-size logits for all classes."""
 
 import functools
-import itertools
-from collections.abc import Iterator
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-_CHUNK = 1 << 20  # logits at a time
+CHUNK = 1 << 20  # logits at a time
 
 
 class Axis(NamedTuple):
@@ -17,7 +16,7 @@ class Axis(NamedTuple):
     high: np.ndarray
     share: np.ndarray
 
-    def part(self, points: slice) -> Axis:
+    def part(self, points: slice | np.ndarray) -> Axis:
         return Axis(self.low[points], self.high[points], self.share[points])
 
 
@@ -27,7 +26,7 @@ def axis(old: int, new: int) -> Axis:
     return Axis(low, np.minimum(low + 1, old - 1), (source - low).astype(np.float32))
 
 
-def _mix(values: np.ndarray, mixture: Axis, along: int) -> np.ndarray:
+def mix(values: np.ndarray, mixture: Axis, along: int) -> np.ndarray:
     start, result = values.take(mixture.low, along), values.take(mixture.high, along)
     result -= start
     result *= mixture.share.reshape(-1, *[1] * (values.ndim - along - 1))
@@ -36,7 +35,7 @@ def _mix(values: np.ndarray, mixture: Axis, along: int) -> np.ndarray:
 
 
 def resample(maps: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
-    return _mix(_mix(maps, rows, 0), columns, 1)
+    return mix(mix(maps, rows, 0), columns, 1)
 
 
 def resize_maps(maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -44,39 +43,12 @@ def resize_maps(maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return maps if maps.shape[:2] == shape else resample(maps, *map(axis, maps.shape, shape))
 
 
-def odds_in_strips(
-    logits: np.ndarray, rows: Axis, columns: Axis, temperature: float, groups: np.ndarray
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Resize (h, w, classes) logits a few rows at a time, and give the odds of each node against the likeliest class.
-
-    They come as (nodes + 1, rows, W), since numpy is slow along a short last axis: the classes, then the sums that
-    the rows of `groups` mark, and then the sum of all.
-    """
-
-    @functools.lru_cache(2)
-    def line(row: int) -> np.ndarray:
-        return np.ascontiguousarray(_mix(logits[row] / temperature, columns, 0).T)[:, None]
-
-    height, width, classes = len(rows.low), len(columns.low), logits.shape[2]
-    regular = range(0, height, max(1, _CHUNK // (width * classes)))
-    for top, bottom in itertools.pairwise(sorted({*regular, *np.flatnonzero(np.diff(rows.low)) + 1, height})):
-        above, below = line(rows.low[top]), line(rows.high[top])
-        table = np.empty((classes + len(groups) + 1, bottom - top, width), np.float32)
-        odds = np.multiply(below - above, rows.share[top:bottom, None], out=table[:classes])
-        odds += above
-        odds -= odds.max(0)
-        np.exp(odds, out=odds)
-        for total, members in zip(table[classes:], (*groups, slice(None))):
-            odds[members].sum(0, out=total)
-        yield slice(top, bottom), table
-
-
 def at_points(maps: np.ndarray, rows: Axis, columns: Axis, y: np.ndarray, x: np.ndarray) -> np.ndarray:
     """(points, channels): what resizing (h, w, channels) along `rows` and `columns` gives at the pixels (y, x)."""
     flat, width = maps.reshape(-1, maps.shape[2]), maps.shape[1]
     left, right, across = (part[x] for part in columns)
     above, below = (
-        _mix(flat, Axis(at + left, at + right, across), 0) for at in (rows.low[y] * width, rows.high[y] * width)
+        mix(flat, Axis(at + left, at + right, across), 0) for at in (rows.low[y] * width, rows.high[y] * width)
     )
     return above + (below - above) * rows.share[y, None]
 
@@ -84,20 +56,64 @@ def at_points(maps: np.ndarray, rows: Axis, columns: Axis, y: np.ndarray, x: np.
 def argmax_resized(logits: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
     """The same as resizing (h, w, classes) logits bilinearly and taking the argmax.
 
-    Between four logit vectors with the same winner, any mixture has that winner too. So only the
-    pixels near a boundary are interpolated.
+    Between four logit vectors with the same winner, any mixture has that winner too. So only the cells on a boundary
+    are interpolated, and there only the classes that could win.
     """
     winners = logits.argmax(2).astype(np.int16)
     padded = np.pad(winners, ((0, 1), (0, 1)), mode="edge")
     contested = (padded[1:, :-1] != winners) | (padded[:-1, 1:] != winners) | (padded[1:, 1:] != winners)
-    logits = np.ascontiguousarray(logits)
     labels = winners.take(columns.low, 1).take(rows.low, 0)
-    pending = np.flatnonzero(contested.take(columns.low, 1).take(rows.low, 0))
-    step = max(1, _CHUNK // 8 // logits.shape[2])
-    for start in range(0, len(pending), step):
-        y, x = np.divmod(pending[start : start + step], labels.shape[1])
-        labels[y, x] = at_points(logits, rows, columns, y, x).argmax(1)
+    down, across = _blocks(rows), _blocks(columns)
+    pending = np.nonzero(contested.take(columns.low[across[0]], 1).take(rows.low[down[0]], 0))
+    step = max(1, CHUNK // 4 // max(len(down) * len(across), logits.shape[2]))
+    for start in range(0, len(pending[0]), step):
+        y, x = down[:, pending[0][start : start + step]], across[:, pending[1][start : start + step]]
+        corners = [logits[i[y[0]], j[x[0]]] for i in (rows.low, rows.high) for j in (columns.low, columns.high)]
+        order, found = _winners_in_blocks(corners, rows.share[y], columns.share[x])
+        labels.reshape(-1)[y[:, None, order] * labels.shape[1] + x[:, order]] = found
     return labels
+
+
+def _blocks(line: Axis) -> np.ndarray:
+    """(side, blocks): the points of an axis, in short blocks that each lie in one cell. A block may repeat its last."""
+    points = np.arange(len(line.low))
+    side = min(math.ceil(len(points) / (line.low[-1] - line.low[0] + 1)), 32)
+    starts = points[(points - np.searchsorted(line.low, line.low)) % side == 0]
+    return np.minimum(starts + np.arange(side)[:, None], np.append(starts[1:], len(points)) - 1)
+
+
+def _winners_in_blocks(
+    corners: list[np.ndarray], down: np.ndarray, across: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From four (blocks, classes) logits and (side, blocks) shares: an order of the blocks, and their labels in it."""
+    # A class can't win if it lies below one other class at all four corners.
+    everyone = np.arange(len(corners[0]))
+    rivals = [corner.argmax(1) for corner in corners]
+    kept = functools.reduce(np.logical_or, (corner >= corner[everyone, rivals[0], None] for corner in corners))
+    kept[everyone, rivals[0]] = True  # even if it is NaN
+    block, candidate = np.divmod(np.flatnonzero(kept), kept.shape[1])
+    values = np.stack([corner[block, candidate] for corner in corners])
+    for rival in rivals[1:]:
+        kept = ~(values < np.stack([corner[everyone, rival] for corner in corners])[:, block]).all(0)
+        block, candidate, values = block[kept], candidate[kept], values[:, kept]
+
+    # With the most contested blocks first, those that have an nth candidate are a slice.
+    counts = np.bincount(block)
+    order = np.argsort(-counts, kind="stable")
+    first, counts, down, across = (counts.cumsum() - counts)[order], counts[order], down[:, order], across[:, order]
+    best = np.full((len(down), len(across), len(order)), -np.inf, np.float32)
+    labels = np.zeros(best.shape, np.int16)
+    for nth in range(counts[0]):
+        some = slice(np.count_nonzero(counts > nth))
+        a, b, c, d = values[:, first[some] + nth]
+        above, below = a + (b - a) * across[:, some], c + (d - c) * across[:, some]
+        mixed = (below - above) * down[:, None, some]
+        mixed += above
+        # Candidates come in rising order, so the larger index is the later one.
+        won = (mixed > best[..., some]) * candidate[first[some] + nth].astype(np.int16)
+        np.maximum(labels[..., some], won, out=labels[..., some])
+        np.maximum(best[..., some], mixed, out=best[..., some])
+    return order, labels
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from taxoseg.common.errors import InputError, some
 from taxoseg.evaluation.evaluator import parse_each
 from taxoseg.evaluation.metrics import count_pairs
 from taxoseg.evaluation.selection import Selection, among
-from taxoseg.evaluation.tally import Tally
+from taxoseg.evaluation.tally import Compared, Tally
 from taxoseg.inference.metadata import ModelMetadata
 from taxoseg.inference.model import Model
 from taxoseg.report.snapshot import Answer, shrink
@@ -39,7 +39,7 @@ def compare(name: str, model: Model, selection: Selection, shown: Collection[int
     tally, table, answers = Tally(selection), model.taxonomy.into(examples[0].taxonomy), {}
     for place, (example, truth, scene) in enumerate(parse_each(model, examples, tta)):
         labels = table[scene.labels]
-        tally.add(example, truth, labels)
+        tally.add(Compared.of(example, truth, labels))
         if place in shown:
             answers[place] = Answer.of(count_pairs(truth, labels), shrink(truth), shrink(labels))
     return Rival(name, model.metadata, tally, answers)

@@ -54,6 +54,8 @@ def scores_table(scores: Scores) -> str:
             rows[-1] += [f"{100 * area['bias']:+z.1f}", percent(area["typical"])] if area else ["-", "-"]
     rows += [[""], ["mIoU", percent(scores["miou"])]]
     rows += [[f"mIoU, level {level['level']}", percent(level["miou"])] for level in scores["levels"][:-1]]
+    if "boundary_miou" in scores:
+        rows.append(["boundary mIoU", percent(scores["boundary_miou"])])
     rows.append(["pixel accuracy", percent(scores["pixel_accuracy"])])
     if len(scores["levels"]) > 1:
         rows.append(["cross-group error", percent(scores["cross_group_error"])])
