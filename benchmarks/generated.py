@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import yaml
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
 LABEL_IDS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)  # Cityscapes' classes
 _DISTINCT = 8
@@ -76,3 +76,31 @@ def make_folders(root, classes, train, val, size):
     tree = {"classes": {f"group {g}": names[g::groups] for g in range(groups)}, "labels": dict(enumerate(names))}
     (data / "taxonomy.yaml").write_text(yaml.safe_dump(tree))
     return data
+
+
+def make_lines(root, kind, train, val, side=1024, width=2):
+    """Textured photos in root/data with thin "cracks", which wander, or "wires", which sag. Stains look like them."""
+
+    def draw(seed):
+        rng, mask = np.random.default_rng([seed, side]), Image.new("L", (side, side))
+        for _ in range(6):
+            steps, heading = np.linspace(0, 1, 120), rng.uniform(0, 6.3)
+            turns = rng.normal(0, 0.25, 120).cumsum() / 2 + rng.normal(0, 0.4, 120) if kind == "cracks" else steps * 0.4
+            path = np.stack([np.cos(heading + turns), np.sin(heading + turns)], 1).cumsum(0) * side / 120
+            ImageDraw.Draw(mask).line((path - path[60] + rng.uniform(0, side, 2)).ravel().tolist(), 1, width)
+        noise = (Image.fromarray(rng.normal(size=(n, n)).astype(np.float32)) for n in (4, 24, 160, side // 2))
+        ground = 135 + sum(w * np.asarray(x.resize(mask.size, 3)) for w, x in zip((22, 12, 10, 7), noise))
+        ink = mask.point(lambda value: 255 * value)
+        for x, y, radius in rng.uniform((0, 0, 1), (side, side, 9), (80, 3)):
+            ImageDraw.Draw(ink).circle((x, y), radius, 255)
+        shade = 1 - rng.uniform(0.3, 0.55) * np.asarray(ink.filter(ImageFilter.GaussianBlur(0.7))) / 255
+        photo = (ground * shade)[..., None] * rng.uniform(0.85, 1.15, 3) + rng.normal(0, 4, (side, side, 3))
+        return {"images": photo.clip(0, 255).astype(np.uint8), "masks": np.asarray(mask)}
+
+    for i in range(train + val):
+        for name, array in draw(i).items():
+            (folder := root / "data" / name / ("train" if i < train else "val")).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(array).save(folder / f"{i}.{'jpg' if name == 'images' else 'png'}", quality=92)
+    tree = {"classes": ["background", kind], "labels": {0: "background", 1: kind}}
+    (root / "data" / "taxonomy.yaml").write_text(yaml.safe_dump(tree))
+    return root / "data"

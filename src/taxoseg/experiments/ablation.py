@@ -140,7 +140,8 @@ def _claim(out: Path, base: Settings, tables: list[str]) -> dict[str, Any]:
         before = None
     elif _SHARED_FILE not in ledger.files or ledger.files[_SHARED_FILE].get("adopted"):  # version 1 kept no record
         ledger.adopt([_SHARED_FILE, *tables])
-        base = msgspec.structs.replace(base, **upgraded({}))
+    if before:  # The study goes on as it began, if that was before some setting existed.
+        base = msgspec.structs.replace(base, **{key: value for key, value in upgraded({}).items() if key not in before})
     ledger.check(tables)
     now = {k: v for k, v in base.plain().items() if k in ("data", "unlabelled") or k not in (*FREE, "seed")}
     if before:  # A folder from before a method had some setting holds runs that were made with its default.

@@ -53,7 +53,9 @@ def _cubic(old: int, new: int) -> Tensor:
 
 def trace(network: Network, metadata: ModelMetadata) -> onnx.ModelProto:
     multiple = metadata.preprocessing.multiple
-    shape = (*(multiple * count for count in _TRACED), len(metadata.bands.mean))
+    # An axis of length one would be traced as a constant, so the example has several windows each way.
+    counts = (count + 3 * metadata.architecture.attention_window for count in _TRACED)
+    shape = (*(multiple * count for count in counts), len(metadata.bands.mean))
     example = torch.zeros(shape, dtype=torch.float32 if metadata.bands.raw else torch.uint8)
     sides = {axis: multiple * torch.export.Dim(name, min=2, max=4096) for axis, name in enumerate(("rows", "columns"))}
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):

@@ -16,12 +16,13 @@ from taxoseg.data.example import Example
 from taxoseg.data.pixels.images import Bands
 from taxoseg.taxonomy.tree import Taxonomy, Value
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL_FILE, CONFIG_FILE, LOG_FILE = "model.safetensors", "config.yaml", "log.jsonl"
 CLASS_IMAGES = "class_images"
 """In a model's notes on its training: how many of the images held each class."""
 CUSTOM_HEAD = "custom"
 """The head of a model that is a user's own module. The name of its class stands in the place of the backbone."""
+_BEFORE_VERSION_3 = {"attention_window": 0, "detail": "shallow"}
 
 
 class Reasoning(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -44,6 +45,8 @@ class Architecture(msgspec.Struct, frozen=True):
     output_stride: int
     bottleneck: int = 0  # HSNet's literal reading: the channels of h_c, if it lies inside the backbone
     reasoning: Reasoning | None = None
+    attention_window: int = 0
+    detail: Literal["shallow", "deep", "fine"] = "shallow"
 
 
 class Preprocessing(msgspec.Struct, frozen=True):
@@ -139,7 +142,11 @@ class ModelMetadata(msgspec.Struct, frozen=True):
         return _checksum(self._parts())
 
     def _parts(self) -> dict[str, str]:
-        return {key: json.dumps(value) for key, value in msgspec.to_builtins(self).items()}
+        parts = msgspec.to_builtins(self)
+        for name, value in _BEFORE_VERSION_3.items():  # Left out, so that older models keep their fingerprints.
+            if parts["architecture"][name] == value:
+                del parts["architecture"][name]
+        return {key: json.dumps(value) for key, value in parts.items()}
 
     def to_entries(self) -> dict[str, str]:
         return {

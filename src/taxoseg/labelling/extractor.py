@@ -22,8 +22,9 @@ from taxoseg.models.pretrained import find_weights
 from taxoseg.models.storage import open_engine
 from taxoseg.runtime.hardware import choose_hardware
 from taxoseg.taxonomy.tree import Taxonomy
-from taxoseg.training.planning.defaults import photo_bands, transformer_size
+from taxoseg.training.planning.defaults import photo_bands
 from taxoseg.training.planning.presets import preset_for
+from taxoseg.training.planning.size import transformer_size
 from taxoseg.training.settings import Settings
 from taxoseg.training.sparse.classifier import joined_maps
 

@@ -10,11 +10,12 @@ from typing import Any
 import timm
 import torch
 from safetensors import SafetensorError
-from timm.models import FeatureInfo, load_state_dict
+from timm.models import load_state_dict
 from torch import Tensor, nn
 
 from taxoseg.common.errors import InputError, hint
 from taxoseg.models.layers import resize
+from taxoseg.models.transformer import Transformer, check_windows, is_plain_transformer
 
 _PROBE = (96, 128)
 _MOST_RESAMPLED = 8
@@ -29,9 +30,11 @@ class Backbone(nn.Module):
         fixed: the one input size that the model takes, if it can't take any.
     """
 
-    def __init__(self, name: str, bands: int, output_stride: int, weights: Path | None = None) -> None:
+    def __init__(self, name: str, bands: int, output_stride: int, weights: Path | None = None, attention_window: int = 0) -> None:
         super().__init__()
         check_backbone(name)
+        if attention_window:
+            check_windows(name)
         options: dict[str, Any] = {"in_chans": bands}
         if weights:
             options |= {
@@ -40,7 +43,11 @@ class Backbone(nn.Module):
             }
         try:
             with _quiet_about_leftovers():
-                self.model = _transformer(name, options) or _pyramid(name, output_stride, options)
+                self.model: Any = (
+                    Transformer(name, attention_window, options)
+                    if is_plain_transformer(name)
+                    else _pyramid(name, output_stride, options)
+                )
             if weights:
                 _check_loaded(self.model, weights)
         except (RuntimeError, SafetensorError, KeyError) as error:
@@ -110,33 +117,6 @@ def _quiet_about_leftovers() -> Iterator[None]:
         yield
     finally:
         logger.removeFilter(wanted)
-
-
-class _Blocks(nn.Module):
-    """A transformer's normalised tokens as maps: from half-way up, from three quarters up, and from the top."""
-
-    def __init__(self, transformer: Any) -> None:
-        super().__init__()
-        self.transformer = transformer
-        self.indices = sorted({max(len(transformer.blocks) * quarters // 4 - 1, 0) for quarters in (2, 3, 4)})
-        self.feature_info = FeatureInfo(transformer.feature_info, tuple(self.indices))
-
-    def forward(self, image: Tensor) -> list[Tensor]:
-        return self.transformer.forward_intermediates(image, self.indices, norm=True, intermediates_only=True)
-
-
-def _transformer(name: str, options: dict[str, Any]) -> Any:
-    """A plain vision transformer that takes any size."""
-    if timm.model_entrypoint(name.partition(".")[0]).__module__.split(".")[-1] not in (
-        "vision_transformer",
-        "eva",
-        "deit",
-    ):
-        return None
-    if "patch14" in name:  # timm resamples the patches to 16 pixels, which lines them up with convolutions' grids
-        side = timm.get_pretrained_cfg(name).input_size[-1]  # type: ignore[union-attr]
-        options = {**options, "patch_size": 16, "img_size": side // 14 * 16}
-    return _Blocks(timm.create_model(name, num_classes=0, dynamic_img_size=True, **options))
 
 
 def _pyramid(name: str, output_stride: int, options: dict[str, Any]) -> Any:

@@ -25,6 +25,13 @@ def resize(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return x if x.shape[-2:] == shape else F.interpolate(x, shape, mode="bilinear", align_corners=False)
 
 
+def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    """Unfold each cell into `factor` x `factor`, in a channel order that keeps each copy contiguous if channels-last."""
+    batch, _, height, width = x.shape
+    cells = x.permute(0, 2, 3, 1).unflatten(3, (factor, factor, -1)).transpose(2, 3)
+    return cells.reshape(batch, height * factor, width * factor, -1).permute(0, 3, 1, 2)
+
+
 def bilinear_matrix(old: int, new: int, at: Tensor) -> Tensor:
     """(len(at), old): the weights that give positions `at` of a line resized from `old` to `new` points."""
     source = ((at + 0.5) * old / new - 0.5).clamp(0, old - 1)

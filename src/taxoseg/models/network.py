@@ -16,8 +16,9 @@ from taxoseg.models.backbone import Backbone
 from taxoseg.models.custom import CustomModule, input_scale
 from taxoseg.models.heads.ccnet import CrissCross
 from taxoseg.models.heads.fcn import Convolutions
-from taxoseg.models.heads.light import DETAIL_STRIDE, Detail, Light
+from taxoseg.models.heads.light import Detail, Light
 from taxoseg.models.heads.psp import PyramidPooling
+from taxoseg.models.heads.unet import UNet
 from taxoseg.models.kernels import choose_kernels
 from taxoseg.models.layers import conv_norm_relu
 
@@ -87,23 +88,25 @@ class Network(nn.Module):
         scale = input_scale(bands) if self.custom else (torch.tensor(bands.mean), torch.tensor(bands.std))
         for name, values in zip(("mean", "std"), scale):
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
-        self.detail: Detail | None = None
+        self.detail: Detail | UNet | None = None
         self.bottleneck: nn.Sequential | None = None
         if module is None:
             self._build(spec, classes, bands, weights)
         else:
             self.backbone, self.width = CustomModule(module, len(bands.mean), classes), 0
-        self.stride: int = DETAIL_STRIDE if self.detail else self.backbone.strides[-1]
+        self.stride: int = self.detail.stride if self.detail else self.backbone.strides[-1]
 
     def _build(self, spec: Architecture, classes: int, bands: Bands, weights: Path | None) -> None:
-        self.backbone = Backbone(spec.backbone, len(bands.mean), spec.output_stride, weights)
+        self.backbone = Backbone(spec.backbone, len(bands.mean), spec.output_stride, weights, spec.attention_window)
         channels, strides = self.backbone.channels, self.backbone.strides
         width = spec.width or {"light": 192, "fcn": 256}.get(spec.head, min(max(channels[-1] // 32 * 8, 128), 512))
         self.head = HEADS[spec.head](channels, width)
         self.classify: nn.Module = nn.Conv2d(width, classes, 1)
         if spec.reasoning:
             self.classify = dependency_head(width, classes, spec.reasoning)
-        self.detail = Detail(len(bands.mean), width, strides[0], classes) if spec.head == "light" else None
+        if spec.head == "light":
+            sizes = len(bands.mean), width, strides[0], classes
+            self.detail = Detail(*sizes) if spec.detail == "shallow" else UNet(*sizes, fine=spec.detail == "fine")
         if spec.bottleneck:
             self.backbone.middle().register_forward_hook(_through_bottleneck)
             narrow = nn.Conv2d(channels[0], spec.bottleneck, 1)
@@ -125,7 +128,9 @@ class Network(nn.Module):
         return layers
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.mean).div_(self.std)
+        """The constants are spread along a row, or a CPU would loop over the few bands of each pixel, ten times slower."""
+        mean, std = (x.flatten().repeat(pixels.shape[3], 1).T[:, None] for x in (self.mean, self.std))
+        return pixels.to(mean.dtype, copy=True).sub_(mean).div_(std)
 
     def forward(self, pixels: Tensor, feature_maps: list[Tensor] | None = None) -> Output:
         """`pixels` is (B, bands, H, W) as read. `feature_maps` stands in for the backbone, if it has been run."""

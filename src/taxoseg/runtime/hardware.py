@@ -1,17 +1,16 @@
 """Choose a device and a precision, and get the most from them."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
 
 from taxoseg.common.process import is_own_process, keep_freed_memory
+from taxoseg.runtime.cpu import HeadByHead, LinearAsConvolution
 from taxoseg.runtime.devices import find_device
 
 # cuDNN's attention, which recent cards prefer, builds a plan for each new shape, and images keep their own shapes.
@@ -115,7 +114,9 @@ class Hardware:
                 stack.enter_context(_cudnn(benchmark=False))
                 stack.enter_context(sdpa_kernel(_ATTENTION))
             if self.is_cpu and self.bf16:
-                stack.enter_context(_HeadByHead())
+                stack.enter_context(HeadByHead())
+            if self.is_cpu and self.precision == "fp32" and torch.backends.mkl.is_available():
+                stack.enter_context(LinearAsConvolution())
             yield
 
 
@@ -146,23 +147,3 @@ def _cudnn(benchmark: bool) -> AbstractContextManager[None]:
     cudnn = torch.backends.cudnn
     repeatable = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
     return cudnn.flags(cudnn.enabled, benchmark and not repeatable, deterministic=repeatable, allow_tf32=False)
-
-
-class _HeadByHead(TorchFunctionMode):
-    """Compute plain attention one head at a time.
-
-    On a Zen 5, torch's fused kernel doesn't use the bf16 instructions and its matrix product does:
-    14 ms against 6 for a layer of DINOv2-S on 1,200 tokens.
-    """
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        plain = func is torch.nn.functional.scaled_dot_product_attention and len(args) == 3
-        if plain and all(v is None or v in (0, False) for v in kwargs.values() if not isinstance(v, Tensor)):
-            query, key, value = args
-            masked = any(isinstance(v, Tensor) for v in kwargs.values())
-            if not masked and 256 <= key.shape[-2] <= 8192 and query.shape[:-2] == key.shape[:-2]:
-                heads = zip(*(t.flatten(0, -3) for t in (query * query.shape[-1] ** -0.5, key, value)))
-                out = torch.stack([(q @ k.T).softmax(-1) @ v for q, k, v in heads])
-                return out.unflatten(0, query.shape[:-2])
-        return func(*args, **kwargs)

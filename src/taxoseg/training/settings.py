@@ -79,6 +79,8 @@ class Settings(Section, frozen=True):
     weights: str = "pretrained"
     width: Annotated[int, Meta(ge=16, le=4096, multiple_of=8)] | None = None
     output_stride: Literal[8, 16, 32] | None = None
+    attention_window: Annotated[int, Meta(ge=0, le=1024)] | None = None
+    detail: Literal["shallow", "deep", "fine"] | None = None
     frozen: bool | None = None
     normalisation: Literal["backbone", "imagenet"] = "backbone"
 
@@ -183,8 +185,8 @@ class Settings(Section, frozen=True):
 
 
 def upgraded(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a run or a study has stored, with what version 1 did where it had no setting yet."""
-    return {"groups": "none", "normalisation": "imagenet", **stored}
+    """The settings that a run or a study has stored, with what earlier releases did where they had no setting yet."""
+    return {"groups": "none", "normalisation": "imagenet", "attention_window": 0, "detail": "shallow", **stored}
 
 
 def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,9 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from taxoseg.models.layers import BatchNorm, conv_norm_relu, resize
-
-DETAIL_STRIDE = 4
+from taxoseg.models.layers import BatchNorm, conv_norm_relu, pixel_shuffle, resize
 
 
 class Light(nn.Module):
@@ -32,18 +30,17 @@ class Detail(nn.Module):
     inside it. A shallow stem on the image then places the edges.
     """
 
+    stride = 4
+
     def __init__(self, bands: int, width: int, stride: int, classes: int, channels: int = 32) -> None:
         super().__init__()
-        self.factor = stride // DETAIL_STRIDE
+        self.factor = stride // self.stride
         self.unfold = nn.Conv2d(width, channels * self.factor**2, 1)
         self.stem = nn.Sequential(*conv_norm_relu(bands, 16, 4, 2), *conv_norm_relu(16, channels, 4, 2))
         self.refine = nn.Sequential(*conv_norm_relu(channels, channels), nn.Conv2d(channels, classes, 1))
 
     def forward(self, image: Tensor, features: Tensor, logits: Tensor) -> Tensor:
         edges = self.stem(image)
-        batch, _, height, width = features.shape
-        # A pixel shuffle whose channel order keeps each copy contiguous in channels-last memory.
-        cells = self.unfold(features).permute(0, 2, 3, 1).unflatten(3, (self.factor, self.factor, -1))
-        cells = cells.transpose(2, 3).reshape(batch, height * self.factor, width * self.factor, -1)
-        fine = F.relu(edges + resize(cells.permute(0, 3, 1, 2), edges.shape[-2:]))  # in the layout of `edges`
+        cells = pixel_shuffle(self.unfold(features), self.factor)
+        fine = F.relu(edges + resize(cells, edges.shape[-2:]))  # in the layout of `edges`
         return self.refine(fine) + resize(logits, edges.shape[-2:])

@@ -12,7 +12,9 @@ _READING = 0.2  # of what is left, at most, for a pass over the files
 _IMAGES_A_MINUTE = 20_000  # more than a run could train on, and few enough to keep track of quickly
 _SCORING = 0.2  # of what is left after checking, at most
 _FEATURES = 0.7  # of what is left for features and training, at most
-_GROWTH = 2.6  # a transformer's cost grows with about this power of the side
+_GROWTH = 2.2  # a transformer's cost grows with about this power of the side
+_PASSES = 4  # over the images that there must be time for, before any time goes to enlarging them
+_COSTS = (0.4, 2.8)  # the least and the most that an image may cost, against one of the usual size
 _VALIDATING = 0.025  # of the run, for the curve of the validation score
 _LAST_CHECK = 0.01  # of the run, for the validation and the checkpoint after the last step
 _REPORTING = 0.015  # seconds for each image, besides the network
@@ -56,14 +58,14 @@ class Budget:
     def choose_scale(self, seconds_each: float, train: int, val: int) -> tuple[float, float]:
         """A factor for the images' sides at which one pass over them fits, and the seconds for each at that size.
 
-        Short runs shrink the images to see more of them. Long runs enlarge them, which gains more than
-        a second, mirrored pass would.
+        Short runs shrink the images to see more of them. A head on frozen features stops improving after a few
+        thousand steps, so long runs enlarge the images, at the price of slower prediction.
         """
         assert self.scoring
         left = max(self.scoring - time.monotonic(), 0)
         passes = (left - min(val * seconds_each, _SCORING * left)) * self._features / (train * seconds_each)
-        factor = min(max(passes, 0.5) if passes < 1 else max(0.7 * passes, 1), 2) ** (1 / _GROWTH)
-        return factor, seconds_each * factor**_GROWTH
+        cost = min(max(min(passes, 1), passes / _PASSES, _COSTS[0]), _COSTS[1])
+        return cost ** (1 / _GROWTH), seconds_each * cost
 
     def reserve_scoring(self, seconds_each: float, images: int, passes: int) -> None:
         """`passes` is how many of the images must go through the backbone."""

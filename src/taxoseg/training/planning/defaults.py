@@ -4,7 +4,6 @@ import math
 import re
 import statistics
 from collections.abc import Sequence
-from typing import Literal
 
 import msgspec
 import numpy as np
@@ -19,6 +18,7 @@ from taxoseg.models.network import Network
 from taxoseg.runtime.hardware import Hardware
 from taxoseg.taxonomy.tree import Taxonomy
 from taxoseg.training.planning.presets import preset_for
+from taxoseg.training.planning.size import usual_window
 from taxoseg.training.settings import Settings
 
 # A mirrored left arm is a right arm. Face and body parts are often called l_eye or rightShoe.
@@ -41,6 +41,7 @@ def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) 
         method=("flat",),
         flip=not any(map(_SIDED.search, taxonomy)),
         output_stride=32 if head == "light" else 16 if hardware.is_cpu else 8,
+        attention_window=15 if "dinov2" in backbone else 0,
         frozen=hardware.is_cpu and pretrained_for_it and head == "light" and settings.weights != "random",
     )
     for method in ("hsnet", "tree"):
@@ -73,6 +74,8 @@ def architecture(settings: Settings, taxonomy: Taxonomy) -> Architecture:
         )
         if settings.uses("dependency")
         else None,
+        attention_window=settings.attention_window or 0,
+        detail=settings.detail or "shallow",
     )
 
 
@@ -85,30 +88,11 @@ def photo_bands(settings: Settings) -> Bands:
     return Bands(mean, std)
 
 
-def usual_size(
-    settings: Settings, examples: Sequence[Example], network: Network, hardware: Hardware
-) -> int | Literal["native"]:
-    """The side of a square with as many pixels as the network should see of each image."""
-    if any(example.sample.part for example in examples):
-        return "native"
-    side = float(np.median([math.sqrt(math.prod(example.image.shape)) for example in examples]))
-    if network.backbone.is_transformer:
-        return transformer_size(side, 640 if hardware.is_cpu else 896)
-    preset = preset_for(settings.model)
-    return round(min(max(preset.enlarge * side, 128), preset.largest_size or (512 if hardware.is_cpu else 1448)))
-
-
-def transformer_size(side: float, largest: int) -> int:
-    """A transformer's patches are coarse, so it gains from a larger image."""
-    return round(min(max(4 / 3 * side, min(3 * side, 336), 128), largest))
-
-
 def preprocessing(settings: Settings, size: int | str, network: Network, examples: Sequence[Example]) -> Preprocessing:
     native = size == "native"
-    widest = (576, 576) if network.backbone.is_transformer else (2048, 2048)
     return Preprocessing(
         size=0 if native else int(size),
-        window=settings.window or network.backbone.fixed or (widest if native else None),
+        window=settings.window or network.backbone.fixed or (usual_window(network.backbone.is_transformer) if native else None),
         multiple=network.backbone.multiple,
         tta_zooms=settings.tta_zooms,
         mirror=bool(settings.flip),

@@ -29,6 +29,7 @@ from taxoseg.training.plan import Plan
 from taxoseg.training.planning import defaults
 from taxoseg.training.planning.budget import Budget, seconds_for
 from taxoseg.training.planning.presets import preset_for
+from taxoseg.training.planning.size import usual_size, with_detail
 from taxoseg.training.planning.sources import TrainingData, open_sources
 from taxoseg.training.planning.transfer import Parent, inherit, transfer
 from taxoseg.training.settings import Settings
@@ -60,6 +61,7 @@ def prepare(
     settings = defaults.before_building(
         inherit(settings, parent.metadata) if parent else settings, data.taxonomy, hardware
     )
+    settings = with_detail(settings, data.everything, hardware)
     spec = defaults.architecture(settings, data.taxonomy)
     bands = parent.metadata.bands if parent else measure_bands(data.everything)
     if not parent and not bands.raw and module is None:
@@ -73,7 +75,7 @@ def prepare(
     if parent:
         transfer(parent, network, data.taxonomy)
 
-    size = settings.size or defaults.usual_size(settings, data.everything, network, hardware)
+    size = settings.size or usual_size(settings, data.everything, network.backbone.is_transformer, hardware)
     preprocessing = defaults.preprocessing(settings, size, network, data.everything)
     provenance = data.provenance(settings.groups, seen)
     metadata = ModelMetadata(

@@ -30,6 +30,8 @@ def inherit(settings: Settings, metadata: ModelMetadata) -> Settings:
         settings.width not in (None, spec.width)
     ):
         raise InputError(f"{settings.from_} is a {model} of width {spec.width}. With --from, leave the model out.")
+    if settings.detail not in (None, spec.detail):
+        raise InputError(f"{settings.from_} has the detail branch {spec.detail!r}. With --from, leave `detail` out.")
     if spec.bottleneck and not (settings.uses("hsnet") and settings.hsnet.bottleneck):
         raise InputError(f"{settings.from_} has HSNet's bottleneck. Add `--method hsnet --set hsnet.bottleneck=true`.")
     if spec.reasoning:
@@ -39,6 +41,8 @@ def inherit(settings: Settings, metadata: ModelMetadata) -> Settings:
         model=model,
         width=spec.width,
         output_stride=spec.output_stride,
+        attention_window=spec.attention_window,
+        detail=spec.detail,
         size=metadata.preprocessing.size or "native",
         window=metadata.preprocessing.window,
         method=("dependency",) if spec.reasoning else None,
