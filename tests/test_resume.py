@@ -191,7 +191,7 @@ def test_a_damaged_or_newer_checkpoint_or_model_is_refused(data, run, tmp_path, 
         taxoseg.train(data, tmp_path, **SETTINGS)
     path = tmp_path / "checkpoint.safetensors"
     whole = path.read_bytes()
-    newer = whole.replace(b'"format_version":"2"', b'"format_version":"7"')
+    newer = whole.replace(b'"format_version":"3"', b'"format_version":"7"')
     for content, cause in ((flip_a_bit(path), "checksum"), (whole[:-9], "damaged"), (newer, "version 7. Upgrade")):
         write(path, content)
         with pytest.raises(InputError, match=cause):

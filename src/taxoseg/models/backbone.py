@@ -30,7 +30,9 @@ class Backbone(nn.Module):
         fixed: the one input size that the model takes, if it can't take any.
     """
 
-    def __init__(self, name: str, bands: int, output_stride: int, weights: Path | None = None, attention_window: int = 0) -> None:
+    def __init__(
+        self, name: str, bands: int, output_stride: int, weights: Path | None = None, attention_window: int = 0
+    ) -> None:
         super().__init__()
         check_backbone(name)
         if attention_window:

@@ -92,7 +92,9 @@ def preprocessing(settings: Settings, size: int | str, network: Network, example
     native = size == "native"
     return Preprocessing(
         size=0 if native else int(size),
-        window=settings.window or network.backbone.fixed or (usual_window(network.backbone.is_transformer) if native else None),
+        window=settings.window
+        or network.backbone.fixed
+        or (usual_window(network.backbone.is_transformer) if native else None),
         multiple=network.backbone.multiple,
         tta_zooms=settings.tta_zooms,
         mirror=bool(settings.flip),

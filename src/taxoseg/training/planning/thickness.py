@@ -12,7 +12,7 @@ from taxoseg.taxonomy.contacts import Contacts
 from taxoseg.training.batches.sampling import varied_order
 
 _MOST_MASKS, _MOST_PIXELS = 16, 50e6
-_LEAST_OUTLINE = 0.25  # of the measured images' sides together. A class with less may be stray pixels.
+_LEAST_OUTLINE = 150  # pixels, in all the measured masks. A class with less may be stray pixels.
 _EXCUSED = 12  # One class in so many may be lost before all the others pay for a larger size.
 
 
@@ -36,8 +36,7 @@ def thinnest_class(examples: Sequence[Example]) -> Thinnest | None:
         counts = example.counts()
         areas += [counts.get(leaf, 0) for leaf in range(classes)]
     outlines = contacts.boundary[:-1, :-1].sum(1) * math.pi / 4  # A slanted edge has more pixel sides than length.
-    sides = sum(math.sqrt(math.prod(example.image.shape)) for example in chosen)
-    known = np.flatnonzero(outlines >= _LEAST_OUTLINE * sides)
+    known = np.flatnonzero(outlines >= _LEAST_OUTLINE)
     found = sorted((2 * areas[leaf] / outlines[leaf], taxonomy[leaf]) for leaf in known)
     if not found:
         return None

@@ -16,7 +16,7 @@ from taxoseg.common.files import replacing
 from taxoseg.models.storage import checksum, read_tensors, storable
 from taxoseg.training.settings import upgraded
 
-VERSION = 2
+VERSION = 3
 type Tensors = dict[str, Tensor]
 
 
@@ -58,7 +58,7 @@ def _checksum(tensors: Tensors, progress: str) -> str:
 def read_checkpoint(content: bytes, path: Path) -> Checkpoint:
     try:
         tensors, metadata = read_tensors(content)
-        if (version := metadata["format_version"]) not in ("1", str(VERSION)):
+        if (version := metadata["format_version"]) not in map(str, range(1, VERSION + 1)):
             raise InputError(f"{path} has format version {version}. Upgrade taxoseg.")
         if metadata["checksum"] != (checksum(tensors) if version == "1" else _checksum(tensors, metadata["progress"])):
             raise KeyError("its checksum is wrong")

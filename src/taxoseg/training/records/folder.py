@@ -18,7 +18,7 @@ from taxoseg.training.settings import Settings, dotted, upgraded
 
 METRICS_FILE, REPORT_FILE, HELD_OUT_FILE = "metrics.json", "report.html", "held-out.txt"
 CHECKPOINT_FILE, EVENTS = "checkpoint.safetensors", "events.out.tfevents.*.taxoseg"
-RUN_VERSION = 2
+RUN_VERSION = 3
 _RESULTS = (MODEL_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE, suspects_file(REPORT_FILE), HELD_OUT_FILE)
 _LOCK = ".taxoseg-lock"
 _NEXT = "next/"  # holds a run's logs while the results of the run that it replaces are still there
@@ -201,7 +201,7 @@ def claim(path: Path, request: Request, overwrite: bool, resume: bool) -> Iterat
 
 def _read_record(path: Path) -> Record:
     content = read_json(path)
-    if isinstance(content, dict) and content.get("format_version", 1) not in (1, RUN_VERSION):
+    if isinstance(content, dict) and content.get("format_version", 1) not in range(1, RUN_VERSION + 1):
         raise InputError(f"{path} has format version {content['format_version']}. Upgrade taxoseg.")
     try:
         record = msgspec.convert(content, Record)
