@@ -15,7 +15,7 @@ import taxoseg
 from taxoseg.models.backbone import Backbone
 
 SEEDS = 3
-SETTINGS = {"steps": 600, "frozen": True}
+SETTINGS = {"steps": 600, "frozen": True, "attention_window": 0, "detail": "shallow"}
 
 
 def share_features():

@@ -90,6 +90,7 @@ def test_a_linear_layer_as_a_convolution_gives_the_same():
         (1024, 6, {}, (560, "fine", None)),
         (2048, 6, {}, (pytest.approx(2048 * 2.5 / 6, rel=0.1), "fine", (576, 576))),
         (1024, 2, {"size": 256}, (256, "deep", None)),
+        (1024, 2, {"size": 800}, (800, "fine", None)),
         (1024, 2, {"size": "native"}, ("native", "fine", (576, 576))),
         (1024, 2, {"model": "test_resnet/fcn"}, ("native", "shallow", (2048, 2048))),
     ],
@@ -116,6 +117,6 @@ def test_a_thin_line_is_learnt_and_a_model_that_starts_from_it_keeps_the_detail(
     assert objective_for(data, **QUICK | OPEN_SIZE, **{"from": str(run)})[0].network.stride == 1
 
 
-def test_images_shrink_to_fit_a_short_run_and_grow_only_in_a_long_one():
-    scales = [Budget(minutes, time.monotonic()).choose_scale(0.2, 400, 100)[0] for minutes in (0.1, 2, 5, 8, 15, 600)]
-    assert 0.6 < scales[0] < scales[1] < scales[2] == scales[3] == 1 < scales[4] < scales[5] < 1.7
+def test_images_shrink_to_fit_a_short_run_and_grow_slowly_in_a_long_one():
+    scales = [Budget(minutes, time.monotonic()).choose_scale(0.2, 400, 100)[0] for minutes in (0.1, 2, 5, 30, 600)]
+    assert 0.6 < scales[0] < scales[1] < 1 < scales[2] < 1.2 < scales[3] < scales[4] < 1.7

@@ -13,8 +13,7 @@ _IMAGES_A_MINUTE = 20_000  # more than a run could train on, and few enough to k
 _SCORING = 0.2  # of what is left after checking, at most
 _FEATURES = 0.7  # of what is left for features and training, at most
 _GROWTH = 2.2  # a transformer's cost grows with about this power of the side
-_PASSES = 4  # over the images that there must be time for, before any time goes to enlarging them
-_COSTS = (0.4, 2.8)  # the least and the most that an image may cost, against one of the usual size
+_COSTS = (0.4, 3)  # the least and the most that an image may cost, against one of the usual size
 _VALIDATING = 0.025  # of the run, for the curve of the validation score
 _LAST_CHECK = 0.01  # of the run, for the validation and the checkpoint after the last step
 _REPORTING = 0.015  # seconds for each image, besides the network
@@ -59,12 +58,12 @@ class Budget:
         """A factor for the images' sides at which one pass over them fits, and the seconds for each at that size.
 
         Short runs shrink the images to see more of them. A head on frozen features stops improving after a few
-        thousand steps, so long runs enlarge the images, at the price of slower prediction.
+        thousand steps, so long runs enlarge the images. They do so slowly, since prediction pays for the size too.
         """
         assert self.scoring
         left = max(self.scoring - time.monotonic(), 0)
         passes = (left - min(val * seconds_each, _SCORING * left)) * self._features / (train * seconds_each)
-        cost = min(max(min(passes, 1), passes / _PASSES, _COSTS[0]), _COSTS[1])
+        cost = min(max(min(passes, passes ** (1 / 3)), _COSTS[0]), _COSTS[1])
         return cost ** (1 / _GROWTH), seconds_each * cost
 
     def reserve_scoring(self, seconds_each: float, images: int, passes: int) -> None:

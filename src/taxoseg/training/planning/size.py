@@ -57,24 +57,26 @@ def with_detail(settings: Settings, examples: Sequence[Example], hardware: Hardw
 def _for_thin_classes(
     settings: Settings, examples: Sequence[Example], light: bool, transformer: bool, hardware: Hardware
 ) -> Settings:
-    settled = isinstance(settings.size, int) or (settings.size and (settings.detail or not light))
+    usual, side = usual_size(settings, examples, transformer, hardware), _usual_side(examples)
+    size = settings.size or usual
+    hurried = isinstance(size, int) and isinstance(usual, int) and size < usual  # The user has asked for speed.
+    settled = settings.size and (settings.detail or not light or hurried)
     if settled or settings.sparse or not (thinnest := thinnest_class(examples)):
         return settings
-    size, side = settings.size or usual_size(settings, examples, transformer, hardware), _usual_side(examples)
     scale = 1 if size == "native" else size / side
     if thinnest.pixels * scale >= _THIN:
         return settings
     changes = []
     if light and not settings.detail and len(examples[0].taxonomy) <= _MOST_FINE_CLASSES:
         settings = settings.filled(detail="fine")
-        changes.append("classes are predicted at every pixel")
+        changes.append("The network gets a branch that answers at every pixel.")
     wanted = min((_VISIBLE if settings.detail == "fine" else _THIN) / thinnest.pixels, 1)
-    if wanted > scale:
+    if wanted > scale and not settings.size:
         size = "native" if wanted > 0.8 else round(wanted * side)
         settings = settings.filled(window=usual_window(transformer))
         kept = "their own size" if size == "native" else f"{wanted:.0%} of their sides"
-        changes.append(f"images keep {kept} and large ones are cut into windows")
+        changes.append(f"Images keep {kept}, and large ones are cut into windows.")
     if not changes:
         return settings
-    say(f"{thinnest.name!r} is only about {thinnest.pixels:.1f} pixels thick, so {', and '.join(changes)}.")
+    say(f"{thinnest.name!r} is only about {thinnest.pixels:.1f} pixels thick, and would be lost. {' '.join(changes)}")
     return settings.filled(size=size)

@@ -1,0 +1,96 @@
+data:
+- path: /tmp/example/v1-data
+  images: null
+  masks: null
+  taxonomy: null
+groups: auto
+folds: null
+fold_steps: null
+model: test_vit/light
+from: null
+weights: random
+width: 32
+output_stride: 32
+attention_window: 1
+detail: fine
+frozen: true
+normalisation: backbone
+teacher: null
+teacher_weight: 1.0
+unlabelled: []
+sparse: false
+propagate: false
+method: [flat]
+losses: []
+shuffle_tree: false
+tree_weight: 1.0
+hsnet:
+  level: 1
+  forward: match
+  backward: match
+  c2f: grouped
+  f2c: max
+  kernel: 3
+  compare: probabilities
+  distance: l1
+  stop_gradient: none
+  match_void: false
+  bottleneck: false
+  loss_stride: null
+  coarse_jaccard: false
+  fine_weight: 1.0
+  coarse_weight: 1.0
+  forward_weight: 1.0
+  backward_weight: 1.0
+dependency:
+  graph: conn
+  shuffle_graph: false
+  graph_masks: null
+  channels: null
+  gwconvs: 2
+  intra: true
+  presence: true
+  residual: true
+  plain: false
+  classifier: dense
+  pooling: mean
+  seg_reduction: mean
+  presence_weight: 0.1
+  seg_weight: 0.1
+steps: 60
+minutes: null
+pace: null
+seed: 0
+size: 32
+window: null
+crop: [32, 32]
+batch_size: 4
+zoom: [0.8, 1.25]
+flip: true
+jitter: 0.25
+rare_share: 0.3
+views: 30
+most_images: null
+tta_zooms: [0.75, 1.0, 1.25]
+optimiser: muon
+lr: 0.006
+backbone_lr: 0.3
+layer_decay: 1.0
+weight_decay: 0.05
+warmup: 0.05
+power: 1.0
+jaccard: 2.0
+loss_stride: 1
+ema: 0.0
+norm: auto
+validations: 5
+val_images: 4
+patience: null
+device: auto
+precision: fp32
+accumulate: 1
+recompute: false
+compile: false
+memory_gb: 1.5
+cache_gb: null
+checkpoint_minutes: 2.0
