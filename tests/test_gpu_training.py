@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -208,3 +209,14 @@ def test_synced_norm_on_cudas_kernels_is_batch_norm(layout):
         y.backward(grad)
         results.append([y, own.grad, norm.weight.grad, norm.bias.grad, norm.running_mean, norm.running_var])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("seconds", "frozen", "size"), [(1.0, True, 273), (0.003, False, 207), (0.0001, False, 273)])
+def test_a_gpu_fine_tunes_only_if_there_is_time_for_it_to_pay(data, monkeypatch, seconds, frozen, size):
+    monkeypatch.setattr("taxoseg.training.planning.defaults.works_frozen", lambda _: True)
+    monkeypatch.setattr("taxoseg.training.planning.prepare.seconds_for", lambda _: seconds)
+    minutes = 10 if frozen else 1
+    changes = {"data": [Source(str(data))], "model": "test_vit/light", "weights": "random", "minutes": minutes}
+    plan, network, _, _ = prepare(build_settings(None, changes), card("bf16"), Budget(minutes, time.monotonic()))
+    assert (plan.frozen, plan.settings.size) == (frozen, pytest.approx(size, rel=0.1))
+    assert all(parameter.requires_grad != frozen for parameter in network.backbone.parameters())

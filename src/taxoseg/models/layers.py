@@ -26,7 +26,7 @@ def resize(x: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
-    """Unfold each cell into `factor` x `factor`, in a channel order that keeps each copy contiguous if channels-last."""
+    """Unfold each cell into `factor` x `factor`, in an order that keeps channels-last copies contiguous."""
     batch, _, height, width = x.shape
     cells = x.permute(0, 2, 3, 1).unflatten(3, (factor, factor, -1)).transpose(2, 3)
     return cells.reshape(batch, height * factor, width * factor, -1).permute(0, 3, 1, 2)

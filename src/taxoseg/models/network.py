@@ -128,7 +128,7 @@ class Network(nn.Module):
         return layers
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        """The constants are spread along a row, or a CPU would loop over the few bands of each pixel, ten times slower."""
+        """The constants are spread along a row, since a CPU is slow to loop over the few bands of each pixel."""
         mean, std = (x.flatten().repeat(pixels.shape[3], 1).T[:, None] for x in (self.mean, self.std))
         return pixels.to(mean.dtype, copy=True).sub_(mean).div_(std)
 

@@ -14,6 +14,8 @@ _SCORING = 0.2  # of what is left after checking, at most
 _FEATURES = 0.7  # of what is left for features and training, at most
 _GROWTH = 2.2  # a transformer's cost grows with about this power of the side
 _COSTS = (0.4, 3)  # the least and the most that an image may cost, against one of the usual size
+_BREAK_EVEN = 400  # steps, after which a fine-tuned backbone has overtaken a frozen one
+_STEP = 30  # predictions that a step of fine-tuning costs: 16 crops of half an image, forwards and backwards
 _VALIDATING = 0.025  # of the run, for the curve of the validation score
 _LAST_CHECK = 0.01  # of the run, for the validation and the checkpoint after the last step
 _REPORTING = 0.015  # seconds for each image, besides the network
@@ -65,6 +67,12 @@ class Budget:
         passes = (left - min(val * seconds_each, _SCORING * left)) * self._features / (train * seconds_each)
         cost = min(max(min(passes, passes ** (1 / 3)), _COSTS[0]), _COSTS[1])
         return cost ** (1 / _GROWTH), seconds_each * cost
+
+    def fine_tuning_scale(self, seconds_each: float) -> float | None:
+        """The largest factor for the images' sides at which fine-tuning has time to pay. None if it has not at 1."""
+        assert self.scoring
+        cost = (self.scoring - time.monotonic()) / (_BREAK_EVEN * _STEP * seconds_each)
+        return min(cost, _COSTS[1]) ** (1 / _GROWTH) if cost >= 1 else None
 
     def reserve_scoring(self, seconds_each: float, images: int, passes: int) -> None:
         """`passes` is how many of the images must go through the backbone."""

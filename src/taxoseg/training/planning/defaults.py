@@ -31,10 +31,16 @@ def for_custom_module(settings: Settings) -> Settings:
     return settings if settings.optimiser == "sgd" else settings.filled(lr=1e-3)
 
 
+def works_frozen(settings: Settings) -> bool:
+    """Whether the backbone's features are good enough as they are."""
+    preset = preset_for(settings.model)
+    pretrained_for_it = "dinov2" in preset.backbone or "dinov3" in preset.backbone
+    return pretrained_for_it and preset.head == "light" and settings.weights != "random"
+
+
 def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) -> Settings:
     preset = preset_for(settings.model)
     backbone, head = preset.backbone, preset.head
-    pretrained_for_it = "dinov2" in backbone or "dinov3" in backbone
     settings = settings.filled(
         model="default",
         width=preset.width,
@@ -42,7 +48,7 @@ def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) 
         flip=not any(map(_SIDED.search, taxonomy)),
         output_stride=32 if head == "light" else 16 if hardware.is_cpu else 8,
         attention_window=15 if "dinov2" in backbone else 0,
-        frozen=hardware.is_cpu and pretrained_for_it and head == "light" and settings.weights != "random",
+        frozen=hardware.is_cpu and works_frozen(settings),
     )
     for method in ("hsnet", "tree"):
         if settings.uses(method) and taxonomy.depth == 1:
@@ -137,7 +143,7 @@ def _rates(settings: Settings, network: Network) -> Settings:
     if (preset := preset_for(settings.model)).backbone_lr:
         return settings.filled(backbone_lr=preset.backbone_lr)
     if network.backbone.is_transformer:
-        return settings.filled(backbone_lr=0.012, layer_decay=0.85)
+        return settings.filled(backbone_lr=0.004, layer_decay=0.85)
     # A step moves weights by about the rate, whatever their size, and timm's `a1` ResNets have large ones.
     tag = getattr(timm.get_pretrained_cfg(preset.backbone), "tag", None) or ""
     normed = any(hasattr(module, "running_mean") for module in network.backbone.modules())

@@ -29,7 +29,7 @@ from taxoseg.training.plan import Plan
 from taxoseg.training.planning import defaults
 from taxoseg.training.planning.budget import Budget, seconds_for
 from taxoseg.training.planning.presets import preset_for
-from taxoseg.training.planning.size import usual_size, with_detail
+from taxoseg.training.planning.size import LARGEST_TIMED, usual_size, with_detail
 from taxoseg.training.planning.sources import TrainingData, open_sources
 from taxoseg.training.planning.transfer import Parent, inherit, transfer
 from taxoseg.training.settings import Settings
@@ -58,9 +58,9 @@ def prepare(
     settings = replace(settings, most_images=data.labelled.most_images, sparse=data.sparse, propagate=data.propagate)
     torch.manual_seed(settings.seed)
     settings = settings if module is None else defaults.for_custom_module(settings)
-    settings = defaults.before_building(
-        inherit(settings, parent.metadata) if parent else settings, data.taxonomy, hardware
-    )
+    settings = inherit(settings, parent.metadata) if parent else settings
+    either_way = settings.frozen is None and defaults.works_frozen(settings)
+    settings = defaults.before_building(settings, data.taxonomy, hardware)
     settings = with_detail(settings, data.everything, hardware)
     spec = defaults.architecture(settings, data.taxonomy)
     bands = parent.metadata.bands if parent else measure_bands(data.everything)
@@ -69,8 +69,6 @@ def prepare(
         bands = replace(bands, mean=expected.mean, std=expected.std)
     weights = find_weights(spec.backbone, settings.weights) if not parent and module is None else None
     network = Network(spec, len(data.taxonomy), bands, weights, module)
-    if module is None:  # A user may have frozen parts of theirs.
-        network.backbone.requires_grad_(not settings.frozen)
     settings = _set_graph(network, settings, data, budget.share_for_reading())
     if parent:
         transfer(parent, network, data.taxonomy)
@@ -84,12 +82,19 @@ def prepare(
     if budget.scoring:
         model, example = Model(TorchEngine(network, metadata, hardware)), data.val[0]
         seconds = seconds_for(lambda: model.parse_example(example))
+        if either_way and not settings.frozen:  # A GPU must do no worse than a CPU, which freezes and enlarges.
+            if not (factor := budget.fine_tuning_scale(seconds / world_size)):
+                settings = replace(settings, frozen=True)
+            elif not settings.size and isinstance(size, int):
+                size = max(min(round(size * factor), LARGEST_TIMED), size)
         passes = 0 if data.folds and settings.frozen else len(data.val)  # folds are scored on the stored features
         if settings.frozen and not settings.size and isinstance(size, int):
             images = round(len(data.everything) * (1.2 if data.sparse else 1))  # so that no mark is left out
             factor, seconds = budget.choose_scale(seconds, images, passes)
-            size = round(size * factor)
+            size = min(round(size * factor), max(LARGEST_TIMED, size))
         budget.reserve_scoring(seconds, len(data.val), passes)
+    if module is None:  # A user may have frozen parts of theirs.
+        network.backbone.requires_grad_(not settings.frozen)
     preprocessing = defaults.preprocessing(settings, size, network, data.everything)
     settings = defaults.after_building(settings.filled(size=size), preprocessing, data.everything, network, hardware)
     batch_size = settings.batch_size or defaults.usual_batch_size(settings, hardware)

@@ -15,6 +15,9 @@ from taxoseg.training.planning.presets import preset_for
 from taxoseg.training.planning.thickness import thinnest_class
 from taxoseg.training.settings import Settings
 
+LARGEST_TIMED = 924
+"""The size up to which a timed run may enlarge the images."""
+
 _THIN = 3.5  # pixels, as the network sees them: logits at a stride of 4 can't follow anything thinner
 _VISIBLE = 2.5  # pixels, which is enough for logits at every pixel
 _MOST_FINE_CLASSES = 32  # Logits at every pixel take too much memory for more.
