@@ -31,17 +31,17 @@ class Transformer(nn.Module):
         if "patch14" in name:  # timm resamples the patches to 16 pixels, which lines them up with convolutions' grids
             side = timm.get_pretrained_cfg(name).input_size[-1]  # type: ignore[union-attr]
             options = {**options, "patch_size": 16, "img_size": side // 14 * 16}
-        self.transformer: Any = timm.create_model(name, num_classes=0, dynamic_img_size=True, **options)
-        self.window = window
-        self.indices = sorted({max(len(self.transformer.blocks) * quarters // 4 - 1, 0) for quarters in (2, 3, 4)})
-        self.feature_info = FeatureInfo(self.transformer.feature_info, tuple(self.indices))
+        model: Any = timm.create_model(name, num_classes=0, dynamic_img_size=True, **options)
+        self.transformer, self.window = model, window
+        self.indices = sorted({max(len(model.blocks) * quarters // 4 - 1, 0) for quarters in (2, 3, 4)})
+        self.feature_info = FeatureInfo(model.feature_info, tuple(self.indices))
 
     def forward(self, image: Tensor) -> list[Tensor]:
         model = self.transformer
         if not self.window:
             return model.forward_intermediates(image, self.indices, norm=True, intermediates_only=True)
         patches = model.patch_embed(image)
-        grid, prefix = Windows(*patches.shape[1:3], self.window), model.num_prefix_tokens
+        grid, prefix = Windows(patches.shape[1], patches.shape[2], self.window), model.num_prefix_tokens
         tokens = model.norm_pre(model._pos_embed(patches))
         # Each window gets a copy of the class token and the registers, and is from here on an image of its own.
         copies = tokens[:, None, :prefix].expand(-1, grid.count, -1, -1).flatten(0, 1)
