@@ -31,11 +31,16 @@ class HeadByHead(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def convolves_faster() -> bool:
+    """Whether `LinearAsConvolution` pays. Without AVX-512, as on a Zen 3, it is a few percent slower."""
+    return torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 class LinearAsConvolution(TorchFunctionMode):
     """Compute a linear layer over tokens in fp32 as a 1x1 convolution.
 
-    torch gives the one to MKL and the other to oneDNN, and MKL is slow on AMD's CPUs: 10.7 ms against 4.8 for the
-    widest layer of DINOv2-S on 1,200 tokens.
+    torch gives the one to MKL and the other to oneDNN, and only oneDNN uses AVX-512 on AMD's CPUs: 10.7 ms against
+    4.8 for the widest layer of DINOv2-S on 1,200 tokens.
     """
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from taxoseg.common.process import is_own_process, keep_freed_memory
-from taxoseg.runtime.cpu import HeadByHead, LinearAsConvolution
+from taxoseg.runtime.cpu import HeadByHead, LinearAsConvolution, convolves_faster
 from taxoseg.runtime.devices import find_device
 
 # cuDNN's attention, which recent cards prefer, builds a plan for each new shape, and images keep their own shapes.
@@ -115,7 +115,7 @@ class Hardware:
                 stack.enter_context(sdpa_kernel(_ATTENTION))
             if self.is_cpu and self.bf16:
                 stack.enter_context(HeadByHead())
-            if self.is_cpu and self.precision == "fp32" and torch.backends.mkl.is_available():
+            if self.is_cpu and self.precision == "fp32" and convolves_faster():
                 stack.enter_context(LinearAsConvolution())
             yield
 
