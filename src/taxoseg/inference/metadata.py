@@ -22,7 +22,7 @@ CLASS_IMAGES = "class_images"
 """In a model's notes on its training: how many of the images held each class."""
 CUSTOM_HEAD = "custom"
 """The head of a model that is a user's own module. The name of its class stands in the place of the backbone."""
-_BEFORE_VERSION_3 = {"attention_window": 0, "detail": "shallow"}
+_BEFORE_VERSION_3 = {"attention_window": 0, "detail": "shallow", "gate": None}
 
 
 class Reasoning(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -38,6 +38,13 @@ class Reasoning(msgspec.Struct, frozen=True, omit_defaults=True):
     pooling: Literal["mean", "max"] = "mean"
 
 
+class Gate(msgspec.Struct, frozen=True):
+    """The arguments of the `tree` method's gate."""
+
+    groups: tuple[int, ...]
+    power: float
+
+
 class Architecture(msgspec.Struct, frozen=True):
     backbone: str
     head: str
@@ -47,6 +54,7 @@ class Architecture(msgspec.Struct, frozen=True):
     reasoning: Reasoning | None = None
     attention_window: int = 0
     detail: Literal["shallow", "deep", "fine"] = "shallow"
+    gate: Gate | None = None
 
 
 class Preprocessing(msgspec.Struct, frozen=True):

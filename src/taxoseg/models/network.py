@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from taxoseg.data.pixels.images import Bands
 from taxoseg.experiments.variants.dependency import AblatedDependencyHead, PlainHead
 from taxoseg.inference.metadata import Architecture, Reasoning
-from taxoseg.methods import DependencyHead, Evidence
+from taxoseg.methods import DependencyHead, Evidence, SiblingGate
 from taxoseg.models.backbone import Backbone
 from taxoseg.models.custom import CustomModule, input_scale
 from taxoseg.models.heads.ccnet import CrissCross
@@ -107,6 +107,7 @@ class Network(nn.Module):
         if spec.head == "light":
             sizes = len(bands.mean), width, strides[0], classes
             self.detail = Detail(*sizes) if spec.detail == "shallow" else UNet(*sizes, fine=spec.detail == "fine")
+        self.gate = SiblingGate(spec.gate.groups, spec.gate.power) if spec.gate else nn.Identity()
         if spec.bottleneck:
             self.backbone.middle().register_forward_hook(_through_bottleneck)
             narrow = nn.Conv2d(channels[0], spec.bottleneck, 1)
@@ -150,4 +151,4 @@ class Network(nn.Module):
         logits, evidence = classified if isinstance(classified, tuple) else (classified, None)
         if self.detail:
             logits = self.detail(image, features, logits)
-        return Output(logits, feature_maps[0] if coarse is None else coarse, feature_maps[-1], evidence)
+        return Output(self.gate(logits), feature_maps[0] if coarse is None else coarse, feature_maps[-1], evidence)

@@ -94,6 +94,7 @@ class Settings(Section, frozen=True):
     losses: tuple[str, ...] = ()
     shuffle_tree: bool = False
     tree_weight: Weight = 1
+    tree_gate: Annotated[float, Meta(ge=0, le=100)] | None = None
     hsnet: HSNet = HSNet()
     dependency: Dependency = Dependency()
 
@@ -186,7 +187,8 @@ class Settings(Section, frozen=True):
 
 def upgraded(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a run or a study has stored, with what earlier releases did where they had no setting yet."""
-    return {"groups": "none", "normalisation": "imagenet", "attention_window": 0, "detail": "shallow", **stored}
+    network = {"attention_window": 0, "detail": "shallow", "tree_gate": 0}
+    return {"groups": "none", "normalisation": "imagenet", **network, **stored}
 
 
 def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -229,6 +231,8 @@ def build_settings(
     if "frozen" in changes and "data" in values and _is_true(changes["frozen"]) != _is_true(values.get("frozen")):
         for key in ("backbone_lr", "views", "crop", "zoom", "batch_size"):  # and these to the other way of training
             values.pop(key, None)
+    if "method" in changes and "data" in values:  # and this to the old method
+        values.pop("tree_gate", None)
     _merge(values, changes)
     if _is_true(values.get("frozen")) is False and "data" in values and values.get("backbone_lr") == "0.0":
         del values["backbone_lr"]  # a frozen run of version 1 recorded this, and its `frozen` has been edited

@@ -12,8 +12,9 @@ import timm
 from taxoseg.common.errors import InputError
 from taxoseg.data.example import Example
 from taxoseg.data.pixels.images import Bands
-from taxoseg.inference.metadata import Architecture, Preprocessing, Reasoning
+from taxoseg.inference.metadata import Architecture, Gate, Preprocessing, Reasoning
 from taxoseg.methods.dependency import default_channels
+from taxoseg.methods.gate import POWER, top_groups
 from taxoseg.models.network import Network
 from taxoseg.runtime.hardware import Hardware
 from taxoseg.taxonomy.tree import Taxonomy
@@ -27,7 +28,9 @@ _SIDED = re.compile(r"(?<![a-z])([Ll]eft|[Rr]ight)(?![a-z])|LEFT|RIGHT|^[lrLR][_
 
 def for_custom_module(settings: Settings) -> Settings:
     """Nothing is known of its layers, so all get one rate, with the optimiser that suits most networks."""
-    settings = settings.filled(optimiser="adamw", backbone_lr=1.0)
+    if settings.tree_gate:
+        raise InputError("`tree_gate` can't be put into a module of your own. Use `taxoseg.methods.SiblingGate` in it.")
+    settings = settings.filled(optimiser="adamw", backbone_lr=1.0, tree_gate=0)
     return settings if settings.optimiser == "sgd" else settings.filled(lr=1e-3)
 
 
@@ -50,6 +53,7 @@ def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) 
         attention_window=15 if "dinov2" in backbone else 0,
         frozen=hardware.is_cpu and works_frozen(settings),
     )
+    settings = settings.filled(tree_gate=POWER if settings.uses("tree") else None)
     for method in ("hsnet", "tree"):
         if settings.uses(method) and taxonomy.depth == 1:
             raise InputError(
@@ -69,6 +73,7 @@ def before_building(settings: Settings, taxonomy: Taxonomy, hardware: Hardware) 
 def architecture(settings: Settings, taxonomy: Taxonomy) -> Architecture:
     preset, d = preset_for(settings.model), settings.dependency
     squeezed = settings.uses("hsnet") and settings.hsnet.bottleneck
+    groups = top_groups(taxonomy.shuffled(settings.seed) if settings.shuffle_tree else taxonomy)
     return Architecture(
         preset.backbone,
         preset.head,
@@ -82,6 +87,7 @@ def architecture(settings: Settings, taxonomy: Taxonomy) -> Architecture:
         else None,
         attention_window=settings.attention_window or 0,
         detail=settings.detail or "shallow",
+        gate=Gate(groups, settings.tree_gate) if settings.tree_gate else None,
     )
 
 
