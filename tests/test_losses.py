@@ -193,3 +193,11 @@ def test_each_image_gets_its_own_zoom_and_mirror_and_its_labels_follow():
     assert moved[1, 0].tolist() == [0] * 4 + [1] * 4 + [2] * 4 + [3] * 4 + [-2] * 16
     assert moved[2, 0].tolist() == [0] * 16 + [1] * 16
     assert ((pixels[:, 0] - 50 * moved).abs()[moved >= 0] < 25).all()
+
+
+def test_a_group_whose_probability_underflows_still_has_a_loss_and_a_gradient():
+    logits = torch.tensor([0, 0, 500.0]).view(1, 3, 1, 1).requires_grad_()
+    loss = ClassLoss(TREE)(logits, torch.tensor([[[TREE.index["g"]]]]))
+    loss.backward()
+    assert loss.item() == pytest.approx(500, abs=1)
+    assert logits.grad.flatten().tolist() == [-1, 0, 1]

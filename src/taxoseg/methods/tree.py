@@ -29,6 +29,7 @@ class ClassLoss(PixelLoss):
 
     lifted: Tensor  # For each label, the node that stands for it on the level.
     members: Tensor  # (nodes, classes): the classes that lie below each such node.
+    first: Tensor  # For each such node, the first of those classes.
     judged: Tensor  # (labels, nodes): whether a pixel with that label counts in that node's Jaccard term.
 
     def __init__(
@@ -52,6 +53,7 @@ class ClassLoss(PixelLoss):
         judged = (members.float() @ members.float().T == 0) | torch.eye(len(names), dtype=torch.bool)
         self.register_buffer("lifted", node_table(torch.tensor(taxonomy.into(cut)[:-1]).long(), VOID), persistent=False)
         self.register_buffer("members", members, persistent=False)
+        self.register_buffer("first", members.byte().argmax(1), persistent=False)
         self.register_buffer("judged", judged if len(names) > len(cut) else None, persistent=False)
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
@@ -59,25 +61,30 @@ class ClassLoss(PixelLoss):
         nodes = self.nodes(target, self.labels)
         return self.of(upsample(logits, self.classes, nodes).log_softmax(1), nodes)
 
-    def of(self, log_p: Tensor, nodes: Tensor) -> Tensor:
-        """The loss of (B, classes, H, W) log-probabilities against a target that `nodes` has read."""
+    def of(self, log_p: Tensor, nodes: Tensor, p: Tensor | None = None) -> Tensor:
+        """The loss of (B, classes, H, W) log-probabilities against a target that `nodes` has read.
+
+        `p` is their exponential, if it is at hand.
+        """
         nodes = self.lifted[nodes]
         truth, known = nodes.clamp(min=0), (nodes >= 0).to(log_p.dtype)
-        if len(self.members) == self.unsummed:
-            log_true = log_p.gather(1, truth[:, None])[:, 0]
-        else:
-            log_true = log_p.where(self.members[truth].permute(0, 3, 1, 2), -1e30).logsumexp(1)
-        loss = -self.mean(log_true, known)
-        if not self.jaccard:
-            return loss
+        summed = len(self.members) > self.unsummed
         with without_autocast(log_p):
-            return loss + self.jaccard * self._soft_jaccard(log_p.exp(), log_true.exp(), truth, known)
+            log_true = log_p.gather(1, self.first[truth][:, None])[:, 0]
+            if not summed and not self.jaccard:
+                return -self.mean(log_true, known)
+            p = (log_p.exp() if p is None else p).flatten(2)
+            if summed:
+                groups = self.members[self.unsummed :].to(p.dtype).expand(len(p), -1, -1) @ p
+                p = torch.cat([p, groups], dim=1) if self.unsummed else groups
+                # A sum that underflows has no gradient, so one of its classes stands in for it.
+                p_true, tiny = p.gather(1, truth.flatten(1)[:, None]).view_as(truth), torch.finfo(p.dtype).tiny
+                log_true = p_true.clamp(min=tiny).log().where(p_true > tiny, log_true)
+            loss = -self.mean(log_true, known)
+            return loss + self.jaccard * self._soft_jaccard(p, log_true.exp(), truth, known) if self.jaccard else loss
 
     def _soft_jaccard(self, p: Tensor, p_true: Tensor, truth: Tensor, known: Tensor) -> Tensor:
         """One minus the intersection over the union of probabilities, averaged over the nodes in the batch."""
-        p = p.flatten(2)
-        if len(self.members) > self.unsummed:
-            p = torch.cat([p[:, : self.unsummed], self.members[self.unsummed :].to(p.dtype) @ p], dim=1)
         if self.judged is not None:
             p = p * self.judged[truth.flatten(1)].mT
         predicted = (p @ known.flatten(1)[..., None]).sum((0, 2))
@@ -129,5 +136,6 @@ class TreeLoss(nn.Module):
         """
         nodes = self.fine.nodes(target, self.fine.labels)
         log_p = upsample(logits, self.fine.classes, nodes).log_softmax(1)
-        levels = {f"level{i}": self.level_weight * loss.of(log_p, nodes) for i, loss in enumerate(self.levels, 1)}
-        return {"fine": self.fine_weight * self.fine.of(log_p, nodes), **levels} if self.fine_weight else levels
+        p = log_p.exp()
+        terms = {f"level{i}": self.level_weight * loss.of(log_p, nodes, p) for i, loss in enumerate(self.levels, 1)}
+        return {"fine": self.fine_weight * self.fine.of(log_p, nodes, p), **terms} if self.fine_weight else terms
