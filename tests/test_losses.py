@@ -201,3 +201,11 @@ def test_a_group_whose_probability_underflows_still_has_a_loss_and_a_gradient():
     loss.backward()
     assert loss.item() == pytest.approx(500, abs=1)
     assert logits.grad.flatten().tolist() == [-1, 0, 1]
+
+
+@pytest.mark.parametrize("rank", [1, 5, 32])
+def test_a_wide_matrix_is_orthogonalised_at_once_as_it_is_step_by_step(rank):
+    torch.manual_seed(rank)
+    matrix = torch.randn(2, 32, rank) @ torch.randn(2, rank, 288)
+    exact = _orthogonalise(matrix.double())
+    assert (_orthogonalise(matrix) - exact).norm() < 0.01 * exact.norm()

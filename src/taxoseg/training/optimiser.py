@@ -12,6 +12,8 @@ from taxoseg.runtime.hardware import Hardware
 from taxoseg.training.objective import Objective, rename_old_tensors
 from taxoseg.training.plan import OptimiserPlan
 
+_A, _B, _C = 3.4445, -4.775, 2.0315  # of the polynomial that each Newton-Schulz step applies to the singular values
+
 
 class Muon(torch.optim.Optimizer):
     """Momentum, orthogonalised (Jordan et al., 2024), and scaled to take AdamW's rates (Liu et al., 2025).
@@ -52,12 +54,34 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     """Push all singular values of a matrix, or of each in a stack, towards one with five Newton-Schulz steps."""
     if matrix.shape[-2] > matrix.shape[-1]:
         return _orthogonalise(matrix.mT).mT
-    addmm = torch.addmm if matrix.ndim == 2 else torch.baddbmm
     x = matrix / (matrix.norm(dim=(-2, -1), keepdim=True) + 1e-7)
+    if x.is_cpu and x.dtype == torch.float32 and x.shape[-1] >= 4 * x.shape[-2]:
+        return _all_steps(x @ x.mT) @ x
     for _ in range(5):
-        gram = x @ x.mT
-        x = addmm(x, addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        x = _addmm(x, _polynomial(x @ x.mT), x, beta=_A)
     return x
+
+
+def _all_steps(gram: Tensor) -> Tensor:
+    """The five steps as one square matrix, so that a wide matrix takes part in two products in place of ten.
+
+    That is three times as fast for a 3x3 kernel. It would magnify the rounding errors of bf16 or TF32 too much.
+    """
+    identity = torch.eye(gram.shape[-1])
+    total = step = _polynomial(gram).add_(identity, alpha=_A)
+    for _ in range(4):
+        gram = step @ gram @ step
+        step = _polynomial(gram).add_(identity, alpha=_A)
+        total = step @ total
+    return total
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    return _addmm(gram, gram, gram, beta=_B, alpha=_C)
+
+
+def _addmm(x: Tensor, left: Tensor, right: Tensor, **factors: float) -> Tensor:
+    return (torch.addmm if x.ndim == 2 else torch.baddbmm)(x, left, right, **factors)
 
 
 def _hidden_kernels(network: Network) -> dict[Tensor, int]:
