@@ -26,6 +26,7 @@ TRAININGS = {
     "hsnet with a bottleneck, recomputed": {"method": "hsnet", "hsnet": {"bottleneck": True}, "recompute": True},
     "dependency, ccnet": {"method": "dependency", "model": "test_resnet/ccnet", "optimiser": "adamw"},
     "tree, a transformer, accumulated": {"method": "tree", "model": "test_vit/fcn", "accumulate": 2, "ema": 0.9},
+    "windows, at every pixel": {"model": "test_vit/light", "attention_window": 2, "detail": "fine", "size": 96},
     "frozen, in folds": {**FROZEN, "folds": 2},
     "sparse, propagated": {**FROZEN, "sparse": True, "propagate": True},
     "timed": {"steps": None, "minutes": 0.08},
