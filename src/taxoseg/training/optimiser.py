@@ -80,8 +80,8 @@ def _polynomial(gram: Tensor) -> Tensor:
     return _addmm(gram, gram, gram, beta=_B, alpha=_C)
 
 
-def _addmm(x: Tensor, left: Tensor, right: Tensor, **factors: float) -> Tensor:
-    return (torch.addmm if x.ndim == 2 else torch.baddbmm)(x, left, right, **factors)
+def _addmm(x: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float = 1) -> Tensor:
+    return (torch.addmm if x.ndim == 2 else torch.baddbmm)(x, left, right, beta=beta, alpha=alpha)
 
 
 def _hidden_kernels(network: Network) -> dict[Tensor, int]:
