@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from builders import FROZEN, QUICK, add_pair, assert_same_weights, blocks, photo, read, save, write
+from builders import FROZEN, QUICK, TREE, add_pair, assert_same_weights, blocks, photo, read, save, write
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -16,6 +16,7 @@ from taxoseg.data.groups import find_groups
 from taxoseg.data.source import Source
 from taxoseg.data.splits import divide, into_folds
 from taxoseg.evaluation.bootstrap import miou_interval
+from taxoseg.evaluation.metrics import Confusion
 from taxoseg.inference.backoff import threshold_for
 from taxoseg.inference.metadata import Calibration
 from taxoseg.report.tables import about_split
@@ -163,6 +164,13 @@ def test_a_few_scribbles_do_not_choose_the_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(Validator, "_score", lambda self: next(scores))
     taxoseg.train(tmp_path / "data", tmp_path / "run", **{**QUICK, "steps": 24})
     assert taxoseg.load(tmp_path / "run").metadata.training["kept_step"] == 24
+
+
+def test_a_stray_pixel_of_a_class_that_the_images_lack_does_not_choose_the_weights():
+    truth, confusion = np.repeat(np.int16([[0, 1]]), 50, axis=1), Confusion(TREE)
+    assert confusion.miou_of_true_classes() is None
+    confusion.add(truth, np.where(np.arange(100) == 0, np.int16(4), truth))
+    assert (confusion.scores()["miou"], confusion.miou_of_true_classes()) == pytest.approx((1.98 / 3, 1.98 / 2))
 
 
 @pytest.mark.parametrize("groups", [8, 40])

@@ -102,6 +102,13 @@ class Confusion:
             "iou": iou,
         }
 
+    def miou_of_true_classes(self) -> float | None:
+        """The mean over the classes that the truth holds, which are the same for every model that is compared."""
+        nodes, matrix = self.at_level(self.taxonomy.depth)
+        iou = self._level_scores(self.taxonomy.depth)["iou"]
+        held = [iou[self.taxonomy[node]] for node in nodes[matrix.any(1)]]
+        return float(np.mean(held)) if held else None
+
     def scores(self) -> Scores:
         """A node that is neither true nor predicted has no IoU, and stays out of the mean."""
         taxonomy = self.taxonomy

@@ -110,4 +110,4 @@ class Validator:
         for module, training in modes.items():
             module.training = training
         confusion.counts += sum(self._processes.others(lambda: confusion.counts))
-        return confusion.scores()["miou"]
+        return confusion.miou_of_true_classes()
