@@ -97,7 +97,8 @@ def test_with_many_classes_the_labels_are_exact_and_the_probabilities_close(seed
     assert np.allclose(scene.confidence, p.max(2), atol=0.005)
     assert np.allclose(scene.probability(nodes), exact(nodes), atol=0.005)
     assert np.allclose(exact(scene.at_level(1, summed=True)), of_nodes[..., 40:45].max(2), atol=0.01)
-    answers = scene.back_off(0.05)
+    answers, both = scene.back_off(0.05), scene.back_off_with_probability(0.05)
+    assert np.array_equal(both[0], answers) and np.allclose(both[1], 255 * exact(answers), atol=2)
     assert exact(answers).min() > 0.595 and np.array_equal(answers[p.max(2) > 0.605], p.argmax(2)[p.max(2) > 0.605])
 
 

@@ -78,10 +78,18 @@ class Scene:
 
     def back_off(self, max_error: float) -> np.ndarray:
         """Node indices, as fine as keeps the expected share of wrong pixels under `max_error`; -1 is unknown."""
-        threshold, ladder = threshold_for(self._card.calibration, max_error), Ladder(self.taxonomy)
-        return self._from_odds(
-            lambda odds, rows: ladder.climb(self.labels[rows], odds, threshold), self._likeliest(), self._groups()
-        )
+        return self._from_odds(self._climber(max_error), self._likeliest(), self._groups())
+
+    def back_off_with_probability(self, max_error: float) -> tuple[np.ndarray, np.ndarray]:
+        """The result of `back_off`, and its `probability` as bytes, in little more time than either takes."""
+        climb, shares = self._climber(max_error), np.empty(self.shape, np.uint8)
+
+        def both(odds: np.ndarray, rows: slice) -> np.ndarray:
+            nodes = climb(odds, rows)
+            shares[rows] = self._share(odds, nodes, as_bytes=True)
+            return nodes
+
+        return self._from_odds(both, self._likeliest(), self._groups()), shares
 
     def probability(self, nodes: np.ndarray, as_bytes: bool = False) -> np.ndarray:
         """The calibrated probability of the given node at each pixel. A group's is the sum of its classes'.
@@ -91,13 +99,7 @@ class Scene:
         classes = len(self.taxonomy)
         groups = self._groups() if nodes.max() >= classes else ()
         chosen = nodes.clip(0, classes - 1) if nodes.min() < classes else None
-
-        def share(odds: np.ndarray, rows: slice) -> np.ndarray:
-            places = np.where(nodes[rows] < 0, -1, np.maximum(nodes[rows].astype(np.intp) - classes + 1, 0))
-            shares = np.minimum(np.take_along_axis(odds, places[None], 0)[0] / odds[-1], 1)
-            return np.round(shares * 255).astype(np.uint8) if as_bytes else shares
-
-        return self._from_odds(share, chosen, groups)
+        return self._from_odds(lambda odds, rows: self._share(odds, nodes[rows], as_bytes), chosen, groups)
 
     def mask(self, nodes: np.ndarray | None = None) -> np.ndarray:
         """The labels, or other `nodes`, in the data's own values, as `predict` writes them."""
@@ -146,6 +148,15 @@ class Scene:
     def _repr_png_(self) -> bytes | None:
         """How a notebook shows it."""
         return self.figure()._repr_png_()
+
+    def _climber(self, max_error: float) -> Callable[[np.ndarray, slice], np.ndarray]:
+        threshold, ladder = threshold_for(self._card.calibration, max_error), Ladder(self.taxonomy)
+        return lambda odds, rows: ladder.climb(self.labels[rows], odds, threshold)
+
+    def _share(self, odds: np.ndarray, nodes: np.ndarray, as_bytes: bool) -> np.ndarray:
+        places = np.where(nodes < 0, -1, np.maximum(nodes.astype(np.intp) - len(self.taxonomy) + 1, 0))
+        shares = np.minimum(np.take_along_axis(odds, places[None], 0)[0] / odds[-1], 1)
+        return np.round(shares * 255).astype(np.uint8) if as_bytes else shares
 
     def _groups(self) -> range:
         return range(len(self.taxonomy), len(self.taxonomy.names))

@@ -64,6 +64,13 @@ class Wanted(NamedTuple):
         nodes = self.answer(scene)
         return without_specks(nodes.astype(np.int16), self.min_area) if self.min_area > 1 else nodes
 
+    def with_confidence(self, scene: Scene, whole: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """The `nodes` of a whole photo or the `answer` for a part, and their probability as bytes if that is wanted."""
+        if self.confidence and self.max_error is not None and self.level is None and self.min_area <= 1:
+            return scene.back_off_with_probability(self.max_error)
+        nodes = self.nodes(scene) if whole else self.answer(scene)
+        return nodes, scene.probability(nodes, as_bytes=True) if self.confidence else None
+
 
 def overlay_jpeg(overlay: Image.Image) -> bytes:
     overlay.thumbnail((65_000, 65_000))  # JPEG's limit
@@ -103,15 +110,14 @@ class Outputs:
 
     def write(self, name: str, scene: Scene) -> Path:
         """Write all that is wanted for one image, and give the path of its labels."""
-        nodes = self.wanted.nodes(scene)
+        nodes, sure = self.wanted.with_confidence(scene, whole=True)
         self.write_overlay(name, scene.figure(nodes))
         if self._ids is not None:
             self._save(
                 Image.fromarray(self._ids[scene.labels]), f"submission/{Path(name).name}.png", name, format="PNG"
             )
-        if self.wanted.confidence:
-            grey = Image.fromarray(scene.probability(nodes, as_bytes=True))
-            self._save(grey, f"confidence/{name}.png", name, format="PNG", compress_level=1)
+        if sure is not None:
+            self._save(Image.fromarray(sure), f"confidence/{name}.png", name, format="PNG", compress_level=1)
         path = self.labels.write(name, self._inputs[name], nodes)
         if self.tables:
             self.tables.add(name, nodes)

@@ -43,9 +43,9 @@ def predict_raster(model: Model, path: Path, name: str, outputs: Outputs) -> Pat
 
         def answer(block: tuple[Part, np.ndarray, Scene]) -> tuple[Part, np.ndarray, np.ndarray | None]:
             part, empty, scene = block
-            nodes = wanted.answer(scene)
+            nodes, sure = wanted.with_confidence(scene, whole=False)
             preview.add_pixels(part, scene.pixels, empty, model.metadata.bands)
-            sure = np.where(empty, 0, scene.probability(nodes, as_bytes=True).clip(min=1)) if confidence else None
+            sure = None if sure is None else np.where(empty, 0, sure.clip(min=1))
             return part, np.where(empty, np.int16(NO_DATA), nodes).astype(np.int16, copy=False), sure
 
         def answers() -> Iterator[_Block]:
