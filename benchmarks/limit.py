@@ -37,8 +37,9 @@ def works(data):
     crop = (256, 512) if hardware.is_cpu else (512, 1024)
     yield "PSPNet-R50, a step", ours.step(data, PSPNET | AS_PEER | {"crop": crop, "batch_size": 2, "steps": 1})
     yield "PSPNet-R50 at 1024x2048", ours.forward(data, PSPNET, (1024, 2048))
-    yield "`default` at 592x784", ours.forward(data, {"weights": "random"}, (592, 784))
-    yield "`default`, a step", ours.step(data, {"weights": "random", "frozen": True, "views": 2}, reading=True)
+    plain = {"weights": "random", "attention_window": 0, "detail": "shallow"}
+    yield "`default` at 592x784, without windows", ours.forward(data, plain, (592, 784))
+    yield "`default`, a step, with `detail=shallow`", ours.step(data, plain | {"frozen": True, "views": 2}, reading=True)
     yield "`fast` at 448x576, in torch", ours.forward(data, {"model": "fast", "weights": "random"}, (448, 576))
 
 
