@@ -54,7 +54,7 @@ def main():
     latencies = grouped(table("deployment.md", "| model | ms |"), lambda row: row["model"].split(",")[0], "ms")
     return [
         draw("accuracy-time", "minutes of training", [2, 5, 10, 20, 30], by_time),
-        draw("accuracy-latency", "ms for an image", [30, 100, 300, 1000], latencies),
+        draw("accuracy-latency", "ms for an image", [50, 100, 200, 500, 1000], latencies),
     ]
 
 
