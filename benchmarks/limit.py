@@ -39,7 +39,8 @@ def works(data):
     yield "PSPNet-R50 at 1024x2048", ours.forward(data, PSPNET, (1024, 2048))
     plain = {"weights": "random", "attention_window": 0, "detail": "shallow"}
     yield "`default` at 592x784, without windows", ours.forward(data, plain, (592, 784))
-    yield "`default`, a step, with `detail=shallow`", ours.step(data, plain | {"frozen": True, "views": 2}, reading=True)
+    frozen = plain | {"frozen": True, "views": 2}
+    yield "`default`, a step, with `detail=shallow`", ours.step(data, frozen, reading=True)
     yield "`fast` at 448x576, in torch", ours.forward(data, {"model": "fast", "weights": "random"}, (448, 576))
 
 
