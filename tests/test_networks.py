@@ -145,3 +145,19 @@ def test_the_cpu_kernels_give_the_gradients_of_plain_convolutions(options):
         found.append([y, *torch.autograd.grad(y.square().sum(), (x, *conv.parameters()))])
     for expected, got in zip(*found):
         assert (got - expected).norm() < 0.01 * expected.norm()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_dilated_depthwise_convolution_trains_as_the_plain_one_does(seed):
+    torch.manual_seed(seed)
+    rate, stride, tall, wide, top, left = (
+        int(torch.randint(*r, ())) for r in ((2, 5), (1, 3), *[(17, 23)] * 2, *[(0, 9)] * 2)
+    )
+    plain = torch.nn.Conv2d(4, 8, (3, 5), stride if seed % 4 == 0 else 1, (top, left), rate, groups=4).double()
+    choose_kernels(model := torch.nn.Sequential(copy.deepcopy(plain)))
+    assert type(model[0]) is not type(plain)
+    x = torch.randn(2, 4, tall, wide, dtype=torch.double, requires_grad=True)
+    expected, got = (
+        [y := conv(x), *torch.autograd.grad(y.square().sum(), (x, *conv.parameters()))] for conv in (plain, model)
+    )
+    torch.testing.assert_close(got, expected)
