@@ -112,7 +112,7 @@ class Bench:
         self.row("flat", method="flat")
         if not (tree := self.out / "suggested.yaml").exists():
             taxoseg.suggest(self.out / "flat-0", out=tree, **self.fine)
-        self.row("tree-suggested", [{**self.fine, "taxonomy": tree.absolute()}], method="tree")
+        self.row("tree-suggested", [{**self.fine, "taxonomy": tree.absolute()}], method="tree", tree_gate=0)
 
 
 if __name__ == "__main__":
