@@ -5,7 +5,6 @@ PART is any of agreement, forward and predict, with commas. The peers are listed
 They have random weights, which take as long as trained ones.
 """
 
-import json
 import os
 import shutil
 import sys
@@ -15,13 +14,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 from measure import command, in_turns, table, verb
+from msgspec.structs import replace
 from PIL import Image
 
 import taxoseg
 from taxoseg.common.process import keep_freed_memory
 from taxoseg.data.pixels.images import resize
 from taxoseg.inference.exported import ExportedEngine, onnxruntime, openvino
-from taxoseg.inference.metadata import Preprocessing
+from taxoseg.inference.metadata import ModelMetadata, Preprocessing
 
 ENGINES = ("openvino", "onnxruntime")
 
@@ -55,8 +55,10 @@ def yolo(scratch):
 def sized(path):
     """As if trained at 384x480, so that OpenVINO compiles it for that size, as it does the peer."""
     model = onnx.load(path)
-    preprocessing = next(entry for entry in model.metadata_props if entry.key == "framing")
-    preprocessing.value = json.dumps(json.loads(preprocessing.value) | {"size": 429, "usual": (384, 480)})
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    metadata = ModelMetadata.from_entries(entries, path)
+    resized = replace(metadata, preprocessing=replace(metadata.preprocessing, size=429, usual=(384, 480)))
+    onnx.helper.set_model_props(model, entries | resized.to_entries())
     return model
 
 
