@@ -158,8 +158,7 @@ def test_a_run_survives_a_dead_process_and_then_two_torchrun_nodes_stop_and_fini
         ]
 
     first, second = nodes()
-    log = out / "log.jsonl"  # The kill may have come before its first line.
-    wait_for(lambda: log.exists() and '"step": 12' in log.read_text(), first)
+    wait_for(lambda: '"step": 12' in (out / "log.jsonl").read_text(), first)
     os.kill(children(second)[0], signal.SIGTERM)
     assert "with a checkpoint" in first.communicate(timeout=120)[1]
     second.communicate(timeout=120)

@@ -60,6 +60,18 @@ def log_of(run):
     return [{key: value for key, value in entry.items() if key != "seconds"} for entry in entries]
 
 
+def test_a_run_that_dies_as_it_resumes_keeps_its_log(data, tmp_path, at_step, monkeypatch):
+    at_step(5, stop)
+    with pytest.raises(Interrupted):
+        taxoseg.train(data, tmp_path, **SETTINGS)
+    before, die = log_of(tmp_path), fail(ZeroDivisionError())
+    monkeypatch.setattr("taxoseg.training.records.log.write_text", lambda *_: die(None))
+    with pytest.raises(ZeroDivisionError):
+        taxoseg.train(data, tmp_path, resume=True, **SETTINGS)
+    assert before
+    assert log_of(tmp_path) == before
+
+
 @pytest.mark.parametrize(
     ("settings", "number"),
     [

@@ -119,12 +119,15 @@ class RunFolder:
         return self.path / (_NEXT * self.record.replacing + name)
 
     def restart_logs(self, names: Iterable[str]) -> None:
+        """Our own log stays until it is written over, so that a run that is killed as it resumes keeps its history."""
         prefix = _NEXT * self.record.replacing
-        for name in self._logs(prefix):
-            self.ledger.remove(name)
-        for name in names:
-            self.ledger.remove(prefix + name)
-            self.ledger.reserve(prefix + name)
+        log, fresh = prefix + LOG_FILE, [prefix + name for name in names]
+        stays = self.ledger.state(log) == "ours" and not self.ledger.files[log].get("adopted")
+        for name in (*self._logs(prefix), *fresh):
+            if not (stays and name == log):
+                self.ledger.remove(name)
+        for name in fresh:
+            self.ledger.reserve(name)
 
     def clear_results(self) -> None:
         """Remove those of an earlier run, all together, and bring this run's logs to the top."""
