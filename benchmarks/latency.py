@@ -1,8 +1,8 @@
 """How fast trained models predict: python benchmarks/latency.py PART IMAGES RUN...
 
 `command` times `taxoseg predict` on all the images, in turn with a bare forward pass of timm's DINOv2-S at 518x686.
-`image` times each model from an array to its labels, beside FPN-R18 with random weights. Both take bf16, or fp32 if
-the part is written as `command-fp32`.
+`image` times each model from an array to its labels, beside FPN-R18 with random weights. Both take bf16 if the CPU has
+it, unless the part is written as `command-fp32`.
 """
 
 import shutil
@@ -17,11 +17,13 @@ from measure import in_turns, table, verb
 from PIL import Image
 
 import taxoseg
+from taxoseg.runtime.hardware import choose_hardware
 
 part, _, precision = sys.argv[1].partition("-")
 images, *runs = map(Path, sys.argv[2:])
-precision, files = precision or "bf16", sorted(images.iterdir())
-dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+precision, files = precision or "auto", sorted(images.iterdir())
+dtype = choose_hardware("cpu", precision).dtype
+print(f"In {dtype}.")
 torch.set_grad_enabled(False)
 taxoseg.keep_freed_memory()
 
@@ -32,7 +34,9 @@ def command():
     with tempfile.TemporaryDirectory() as folder:
 
         def predict(run):
-            verb("predict", run, images, "--out", out := Path(folder, "out"), "--precision", precision)
+            verb(
+                "predict", run, images, "--out", out := Path(folder, "out"), "--device=cpu", f"--precision={precision}"
+            )
             shutil.rmtree(out)
 
         works = {"bare": lambda: [bare(batch) for _ in range(4)]}
