@@ -19,7 +19,7 @@ from taxoseg.inference.metadata import Architecture
 from taxoseg.models.backbone import Backbone
 from taxoseg.models.network import Network
 from taxoseg.models.transformer import Windows
-from taxoseg.runtime.cpu import LinearAsConvolution
+from taxoseg.runtime.cpu import HeadByHead, LinearAsConvolution
 from taxoseg.training.planning.budget import Budget
 
 OPEN_SIZE = {"model": "test_vit/light", "size": None}
@@ -73,6 +73,23 @@ def test_every_weight_of_a_detail_branch_bears_on_the_logits(backbone, detail, s
     logits.square().sum().backward()
     assert all(p.grad.abs().sum() > 0 for p in network.detail.parameters())
     assert [scorer.out_channels for scorer in network.scorers()] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "options"),
+    [
+        (130, {"attn_mask": None, "dropout_p": 0.0}),
+        (700, {}),
+        (130, {"attn_mask": torch.linspace(-3, 3, 140)[None]}),
+        (130, {"is_causal": True}),
+        (130, {"scale": 2.0}),
+    ],
+)
+def test_attention_head_by_head_gives_the_same(tokens, options):
+    parts = torch.randn(2, 3, tokens, 8), *torch.randn(2, 2, 3, tokens + 10, 8)
+    with HeadByHead():
+        found = F.scaled_dot_product_attention(*parts, **options)
+    torch.testing.assert_close(found, F.scaled_dot_product_attention(*parts, **options))
 
 
 def test_a_linear_layer_as_a_convolution_gives_the_same():

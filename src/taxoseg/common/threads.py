@@ -17,11 +17,16 @@ def cores() -> int:
     return max((count() or 1) // local_processes(), 1)
 
 
-def ahead[A, B](function: Callable[[A], B], items: Iterable[A], threads: int | None = None) -> Iterator[B]:
+def ahead[A, B](
+    function: Callable[[A], B],
+    items: Iterable[A],
+    threads: int | None = None,
+    initialiser: Callable[[], object] | None = None,
+) -> Iterator[B]:
     """Like `map`, with only a few results in flight, so memory doesn't grow with the input."""
     threads = threads or min(cores(), 16)
     waiting: deque[Future[B]] = deque()
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(threads, initializer=initialiser)
     try:
         for item in items:
             waiting.append(pool.submit(function, item))

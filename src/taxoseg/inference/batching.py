@@ -1,4 +1,4 @@
-"""Parse a stream of images so that a GPU has work while the host decodes, counts and writes."""
+"""Parse a stream of images so that the network has work while the host decodes, counts and writes."""
 
 import itertools
 import math
@@ -12,6 +12,7 @@ from taxoseg.inference.scene import Scene
 
 _MOST_IMAGES = 8
 _MOST_PIXELS = 1 << 22  # in a batch, as the network sees them
+_FEWEST_PAIRED = 4  # images: an odd one at the end has only half of the cores
 
 
 class Answer(NamedTuple):
@@ -37,17 +38,42 @@ class Staged(NamedTuple):
     scene: Callable[[Answer], Scene]
 
 
-type Ready = Staged | Callable[[], Scene]
+@runtime_checkable
+class PairEngine(Protocol):
+    def can_pair(self, shape: Shape) -> bool:
+        """Whether two inputs of this shape had better go through the network at once, on half of the cores each."""
+
+    def in_pairs[A, B](self, function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+        """Like `map`, for a function that runs the network."""
+
+
+class Pairable(NamedTuple):
+    """An image that a CPU can parse beside another."""
+
+    engine: PairEngine
+    parse: Callable[[], Scene]
+
+
+type Ready = Staged | Pairable | Callable[[], Scene]
 """An image of which all is done that a reading thread can do. A function parses it alone."""
 
 
 def parse_all[T](items: Iterable[tuple[T, Ready]]) -> Iterator[tuple[T, Scene]]:
-    """In the same order. A batch's scenes are given out while the device works on the next batch."""
-    for batched, run in itertools.groupby(items, lambda item: isinstance(item[1], Staged)):
-        if batched:
-            yield from _overlapping(_batches((key, own) for key, own in run if isinstance(own, Staged)))
+    """In the same order. Scenes are given out while the network works on the next ones."""
+    run: Any
+    for kind, run in itertools.groupby(items, lambda item: type(item[1])):
+        if kind is Staged:
+            yield from _overlapping(_batches(run))
+        elif kind is Pairable:
+            yield from _paired(run)
         else:
-            yield from ((key, parse()) for key, parse in run if not isinstance(parse, Staged))
+            yield from ((key, parse()) for key, parse in run)
+
+
+def _paired[T](items: Iterator[tuple[T, Pairable]]) -> Iterator[tuple[T, Scene]]:
+    first = list(itertools.islice(items, _FEWEST_PAIRED))
+    each = first[0][1].engine.in_pairs if len(first) == _FEWEST_PAIRED else map
+    return each(lambda item: (item[0], item[1].parse()), itertools.chain(iter(first), items))
 
 
 def _batches[T](items: Iterable[tuple[T, Staged]]) -> Iterator[Sequence[tuple[T, Staged]]]:

@@ -1,6 +1,7 @@
 """The predictor that training, `eval` and `predict` share."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -15,13 +16,15 @@ from taxoseg.common.threads import cores
 from taxoseg.data.example import Example
 from taxoseg.data.pixels.geotiff import Part, Shape
 from taxoseg.data.pixels.images import check_size, from_pil, read_raster
-from taxoseg.inference.batching import Answer, BatchEngine, Ready, Staged
+from taxoseg.inference.batching import Answer, BatchEngine, Pairable, PairEngine, Ready, Staged
 from taxoseg.inference.metadata import ModelMetadata, Preprocessing
 from taxoseg.inference.scene import Scene
 from taxoseg.inference.tiling import Reader, Tiling
 from taxoseg.inference.upsample import Axis, axis, resample, softmax
 
 type Picture = str | os.PathLike[str] | Image.Image | np.ndarray
+
+_MOST_WAITING = 1 << 24  # pixels of a photo, several of which may wait in memory
 
 
 class Engine(Protocol):
@@ -102,6 +105,9 @@ class Model:
     def ready(self, pixels: np.ndarray, tta: bool = False, tile: bool = False) -> Ready:
         """`parse`, put off for `parse_all`. Any thread may call it."""
         alone, engine, shape = functools.partial(self.parse, pixels, tta, tile), self.engine, pixels.shape[:2]
+        small = math.prod(shape) <= _MOST_WAITING
+        if small and isinstance(engine, PairEngine) and engine.can_pair(self._scaling(shape, tile).shape(*shape)):
+            return Pairable(engine, alone)
         if tta or not self.on_gpu or not isinstance(engine, BatchEngine):
             return alone
         scaled = Tiling(engine.logits, lambda part: pixels[part.slices], shape, self._scaling(shape, tile)).whole()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -19,9 +19,11 @@ from taxoseg.models.custom import PlainModule
 from taxoseg.models.folding import folded
 from taxoseg.models.layers import resize
 from taxoseg.models.network import Network, Output
+from taxoseg.runtime.cpu import two_at_a_time
 from taxoseg.runtime.hardware import Hardware
 
 _MOST_LOGITS = 1 << 27  # at an image's full size, on the device; the host's way needs no such room
+_MOST_PAIRED = 1 << 20  # pixels
 
 
 class TorchEngine:
@@ -57,6 +59,13 @@ class TorchEngine:
         with self.hardware.alone():
             logits = _to_host(self.output(pixels).logits).float().numpy()
             return self.logits(pixels) if self._overflowed(logits) else logits
+
+    def can_pair(self, shape: Shape) -> bool:
+        """Other heads, and larger inputs, would take too much memory for two passes at once."""
+        return self.hardware.is_cpu and self.metadata.architecture.head == "light" and math.prod(shape) <= _MOST_PAIRED
+
+    def in_pairs[A, B](self, function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+        return two_at_a_time(function, items)
 
     def stage(self, pixels: np.ndarray) -> Tensor:
         return self.hardware.staged(torch.from_numpy(np.array(pixels)))

@@ -115,7 +115,7 @@ class Hardware:
                 stack.enter_context(sdpa_kernel(_ATTENTION))
             if self.is_cpu and self.bf16:
                 stack.enter_context(HeadByHead())
-            if self.is_cpu and self.precision == "fp32" and convolves_faster():
+            if self.is_cpu and convolves_faster():
                 stack.enter_context(LinearAsConvolution())
             yield
 

@@ -22,6 +22,9 @@ from taxoseg.training.sparse.views import Numbered, further_views, marked_views
 
 _SPREADING = 0.03  # seconds to allow for propagating the marks into one view
 
+type _Turn = tuple[Sequence[Numbered], list[list[np.ndarray]]]
+"""A view for each process, and the arrays of this process's, if it has one."""
+
 
 def views_for(
     prepared: Prepared,
@@ -94,13 +97,19 @@ def _compute_features(
     later = _SPREADING * (len(prepared.data.folds) + 1) if plan.settings.propagate else 0
     kept: list[list[View]] = [[] for _ in sources]
 
-    def compute(view: View) -> list[np.ndarray]:
-        arrays = view.arrays(engine.metadata, prepared.data.teacher, plan.batches.spread)
-        return arrays + extract_feature_maps(engine, arrays[2])
+    def read(turn: Sequence[Numbered]) -> _Turn:
+        """On this thread, which is the only one that runs a teacher."""
+        own = processes.share(turn)
+        return turn, [view.arrays(engine.metadata, prepared.data.teacher, plan.batches.spread) for _, view in own]
+
+    def compute(item: _Turn) -> _Turn:
+        return item[0], [arrays + extract_feature_maps(engine, arrays[2]) for arrays in item[1]]
 
     def computed() -> Iterator[tuple[int, View, list[np.ndarray]]]:
-        for turn in itertools.batched(itertools.islice(order, wanted), processes.size):
-            shares = processes.gather([compute(view) for _, view in processes.share(turn)])
+        shapes = (View(example, corner=(0, 0)).shape(engine.metadata) for own in sources for example in own)
+        each = engine.in_pairs if all(map(engine.can_pair, shapes)) else map
+        for turn, own in each(compute, map(read, itertools.batched(itertools.islice(order, wanted), processes.size))):
+            shares = processes.gather(own)
             yield from ((source, view, arrays) for (source, view), (arrays,) in zip(turn, shares[: len(turn)]))
 
     began = time.monotonic()
